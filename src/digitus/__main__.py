@@ -1,0 +1,5 @@
+"""`python -m digitus`."""
+
+from digitus.cli import main
+
+main()

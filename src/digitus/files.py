@@ -1,0 +1,53 @@
+"""Reading text, writing atomically, and where caches go."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from digitus.errors import InputError, reading
+
+
+def cache_folder() -> Path:
+    """Return the folder for what can be made or fetched again."""
+    return Path(os.environ.get("DIGITUS_CACHE") or platformdirs.user_cache_dir("digitus"))
+
+
+def read_text(path: Path) -> str:
+    """Return a text file's content, in any of the encodings that editors and spreadsheets save."""
+    from charset_normalizer import from_bytes  # slow to import, and most commands read no text
+
+    with reading(path, "text"):
+        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if text is None:
+        raise InputError(f"{path} is not text. Save it as CSV in UTF-8.")
+    return str(text)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or a folder, which becomes `path` only if the block succeeds.
+
+    A file replaces a file. A folder replaces nothing but an empty folder.
+    """
+    path = path.resolve()
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")  # keeps the suffix, which writers go by
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
+            if file.is_file():
+                with file.open("rb+") as handle:
+                    os.fsync(handle.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror or error}. Choose another place.") from error
+    finally:
+        if scratch.is_dir():
+            shutil.rmtree(scratch)
+        elif scratch.exists():
+            scratch.unlink()
