@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from digitus.cli import digits
 from digitus.cli.console import showing_progress
 from digitus.errors import InputError
 
@@ -14,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(digits.app, name="digits")
 
 
 def main(arguments: list[str] | None = None) -> None:

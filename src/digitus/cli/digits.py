@@ -1,0 +1,132 @@
+"""`digitus digits`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(help="Read handwritten digits with a network written from scratch.", no_args_is_help=True)
+
+FORMS = "An IDX, .mat, .csv or .npz file, a folder of them or of pictures for each label, or 'mnist' to download it."
+Data = Annotated[str, Argument(metavar="DATA", help=FORMS)]
+Model = Annotated[Path | None, Option(help="A model file or .mat weights. Without it, the recogniser that ships.")]
+Recipe = Annotated[str, Option(help="default, quick, or classic (the course exercise). It sets the options below.")]
+Hidden = Annotated[str | None, Option(help="Units in each dense hidden layer, such as 100,50; 0 for none.")]
+Channels = Annotated[str | None, Option(help="Filters in each convolution, such as 16,32; 0 for none.")]
+Optimizer = Annotated[str | None, Option(help="adam, sgd (with momentum) or descent (without).")]
+Rate = Annotated[float | None, Option(help="The learning rate.")]
+Epochs = Annotated[int | None, Option(help="Passes over the data. In the classic recipe, iterations.")]
+BatchSize = Annotated[int | None, Option(help="Samples in a step; 0 for all.")]
+L2 = Annotated[float, Option("--l2", help="λ: adds λ/2m times the squared weights to the cost.")]
+Augment = Annotated[float | None, Option(help="Strength of the random distortions; 0 for none, 1 is usual.")]
+Holdout = Annotated[float | None, Option(help="Share of the samples kept from training, to measure accuracy.")]
+Seed = Annotated[int, Option(help="The same seed gives the same model.")]
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, Option(help="The model file to write. With the classic recipe it may be a .mat file.")],
+    recipe: Recipe = "default",
+    hidden: Hidden = None,
+    channels: Channels = None,
+    optimizer: Optimizer = None,
+    lr: Rate = None,
+    epochs: Epochs = None,
+    batch_size: BatchSize = None,
+    l2: L2 = 0,
+    augment: Augment = None,
+    holdout: Holdout = None,
+    seed: Seed = 0,
+) -> None:
+    """Train a network and save it."""
+    arguments = dict(locals())
+    from digitus import digits
+
+    run = digits.train(**arguments)
+    which = "held-out" if run.held_out else "training"
+    print(f"Accuracy {run.score.accuracy:.2%}, cost {run.score.cost:.4f}, on {run.score.samples:,} {which} samples.")
+    print(f"Trained in {run.seconds:.1f} s and saved as {out}.")
+
+
+@app.command()
+def evaluate(
+    data: Data,
+    model: Model = None,
+    l2: L2 = 0,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score a model on labelled data."""
+    from digitus import digits
+
+    score = digits.evaluate(data, model, l2)
+    if as_json:
+        print(json.dumps(asdict(score)))
+    else:
+        print(f"Accuracy {score.accuracy:.2%}, cost {score.cost:.10f}, on {score.samples:,} samples.")
+    if score.hint:
+        typer.echo(score.hint, err=as_json)
+
+
+@app.command()
+def predict(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Pictures, folders of them, or a data set.")],
+    model: Model = None,
+    out: Annotated[Path | None, Option(help="A CSV file to write. For a data set, Kaggle's submission.")] = None,
+) -> None:
+    """Read pictures. Prints the path, the digits and the confidence, with tabs between."""
+    from digitus import digits
+    from digitus.digits.prediction import BLANK
+
+    for reading in digits.predict(files, model, out):
+        if out is None or reading.row is None:
+            print(f"{reading.name}\t{reading.digits or BLANK}\t{reading.confidence:.3f}")
+
+
+@app.command()
+def compare(
+    data: Data,
+    out: Annotated[Path, Option(help="The folder for results.csv and costs.png.")],
+    vary: Annotated[list[str], Option(help="An option and its values: lr=0.1,2 or hidden=25,100x50. Repeatable.")],
+    seeds: Annotated[int, Option(help="Runs of each combination, to show their spread.")] = 1,
+    recipe: Recipe = "default",
+    hidden: Hidden = None,
+    channels: Channels = None,
+    optimizer: Optimizer = None,
+    lr: Rate = None,
+    epochs: Epochs = None,
+    batch_size: BatchSize = None,
+    l2: L2 = 0,
+    augment: Augment = None,
+    holdout: Holdout = None,
+    seed: Seed = 0,
+) -> None:
+    """Train every combination of some settings; print a table and plot the costs."""
+    arguments = dict(locals())
+    from digitus import digits
+
+    trials = digits.compare(**arguments)
+    rows = [[*trials[0].varied, "accuracy", "over seeds", "cost", "seconds", "scored on"]]
+    for x in trials:
+        spread = f"{x.lowest:.2%} to {x.highest:.2%}" + (f", {x.diverged} diverged" if x.diverged else "")
+        figures = [f"{x.accuracy:.2%}", spread, f"{x.cost:.4f}", f"{x.seconds:.2f}", x.scored_on]
+        rows.append([*x.varied.values(), *(figures if x.costs else ["diverged", "", "", "", ""])])
+    columns = [column for column in zip(*rows, strict=True) if seeds > 1 or column[0] != "over seeds"]
+    for row in zip(*([cell.rjust(max(map(len, column))) for cell in column] for column in columns), strict=True):
+        print("  ".join(row).rstrip())
+
+
+@app.command()
+def show(
+    out: Annotated[Path, Option(help="The picture to write: .png, .svg or .pdf.")],
+    model: Model = None,
+    data: Annotated[str | None, Option(help="Labelled data, for the confusion matrix and the mistakes.")] = None,
+) -> None:
+    """Draw what the hidden units learned, the confusion matrix and the worst mistakes."""
+    from digitus import digits
+
+    digits.show(model, data, out=out)
+    print(f"Drew {out}.")
