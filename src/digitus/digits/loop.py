@@ -13,10 +13,11 @@ from digitus.digits.convolution import as_columns
 from digitus.digits.network import LOSSES, Network, one_hot
 from digitus.digits.optimizers import OPTIMIZERS, warm_then_cool
 from digitus.digits.settings import Settings
+from digitus.digits.threads import sharing
 from digitus.errors import InputError
 
 # Without --epochs: this many passes over a large set, and more over a small one, until it has had this many steps.
-PASSES_AND_STEPS = {"default": (8, 2000), "quick": (1, 400)}
+PASSES_AND_STEPS = {"default": (8, 2000), "quick": (1, 250)}
 MOST_PASSES = 200
 
 Listener = Callable[[int, int, float], None]  # the epoch from 1, how many there will be, and its cost
@@ -37,14 +38,14 @@ def fit(
     batches, epochs = plan(len(pictures), settings)
     costs: list[float] = []
     keep_freed_memory()
-    with np.errstate(over="ignore", invalid="ignore", under="ignore"):  # the cost is watched instead
+    with sharing(network) as backpropagate, np.errstate(all="ignore"):  # the cost is watched instead
         for epoch in range(epochs):
             for chosen in shuffled(len(pictures), batches, random):
                 x, y = pictures[chosen], one_hot(units[chosen], outputs, pictures.dtype)
                 done = (len(costs) + 0.5) / (epochs * batches)
                 if settings.augment and min(x.shape[1:]) > 1:  # fading out, to end on the pictures as they are
                     x = distort(x, settings.augment * min(1, 2.5 * (1 - done)), random)
-                cost, gradients = network.backpropagate(as_columns(x), y, settings.l2 / len(pictures))
+                cost, gradients = backpropagate(x, y, settings.l2 / len(pictures))
                 if not math.isfinite(cost):
                     raise diverged(settings, f"the cost overflowed in epoch {epoch + 1}")
                 optimizer.step(gradients, settings.lr * (1 if settings.classic else warm_then_cool(done)))

@@ -32,7 +32,7 @@ class Momentum(Descent):
 class Adam(Descent):
     """Momentum, with each parameter's step divided by the usual size of its gradient (Kingma and Ba, 2015)."""
 
-    BETAS, EPSILON = (0.9, 0.99), 1e-8
+    BETAS, EPSILON = (0.8, 0.95), 1e-8  # a shorter memory than the paper's, for runs of a few hundred steps
 
     def __init__(self, parameters: list[Array]) -> None:
         super().__init__(parameters)
@@ -55,9 +55,9 @@ class Adam(Descent):
             np.divide(total, change, out=change)
             change *= lr * square_count**0.5 / count
             parameter -= change
-            if self.steps % 256 == 0:  # an idle unit's sums would fade into subnormal numbers, which are slow
-                total[np.abs(total) < 1e-24] = 0
-                square[square < 1e-34] = 0
+            if self.steps % 64 == 0:  # an idle unit's sums would fade into subnormal numbers, which are slow
+                total[np.abs(total) < 1e-20] = 0
+                square[square < 1e-30] = 0
 
 
 OPTIMIZERS: dict[str, type[Descent]] = {"descent": Descent, "sgd": Momentum, "adam": Adam}

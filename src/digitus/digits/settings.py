@@ -36,7 +36,7 @@ class Settings:
 
 RECIPES = {
     "default": Settings(),
-    "quick": Settings("quick", hidden=(), channels=(8, 32), lr=0.01, augment=0),
+    "quick": Settings("quick", hidden=(), channels=(8, 32), lr=0.02, batch_size=192, augment=0),
     "classic": Settings(
         "classic", hidden=(25,), channels=(), optimizer="descent", lr=0.8, epochs=50, batch_size=0, augment=0, holdout=0
     ),

@@ -84,8 +84,8 @@ def find_pieces(ink: Ink) -> tuple[Array, list[Mark]]:
     floor = max(FAINTEST_PEN / 2, 3 * ink.noise)
     numbers, boxes, darkness = label(ink.amount, floor)
     long = boxes[:, 2:4].max(axis=1) >= max(8, side / 70)
-    inner = inside(boxes, ink.paper)
-    candidates = long & (darkness >= max(FAINTEST_PEN, 5 * ink.noise))
+    inner = inside(boxes, ink.paper) | ink.close_up
+    candidates = long & (darkness >= max(FAINTEST_PEN, 8 * ink.noise))
     if not candidates.any():
         return numbers, []
     pen = darkness[candidates & inner].max() if (candidates & inner).any() else darkness[candidates].max()
@@ -94,7 +94,7 @@ def find_pieces(ink: Ink) -> tuple[Array, list[Mark]]:
     keep = (darkness >= 0.45 * pen) & (
         width < 12 * height + side / 4
     )  # the last: an underline, or what is left of a rule
-    inner = inside(boxes, ink.paper)
+    inner = inside(boxes, ink.paper) | ink.close_up
     if (keep & inner).any() and height[keep & inner].max() >= max(side / 30, 0.2 * height[keep].max()):
         # The sheet's edge, a shadow or a finger comes in from outside. A digit that touches the edge is like the rest.
         tallest = height[keep & inner].max()
@@ -109,7 +109,7 @@ def label(amount: Array, threshold: float) -> tuple[Array, Array, Array]:
     inked = amount > threshold
     count, numbers, boxes, _ = cv2.connectedComponentsWithStats(inked.view(np.uint8))
     darkness = np.zeros(count, np.float32)
-    np.maximum.at(darkness, numbers[inked], amount[inked])
+    np.maximum.at(darkness, numbers[inked].astype(np.intp), amount[inked])
     return numbers, boxes[1:], darkness[1:]
 
 
@@ -128,8 +128,13 @@ def join(pieces: list[Mark]) -> list[Mark]:
         marks: list[Mark] = []
         for piece in pieces:
             hosts = [mark for mark in marks if belongs(piece, mark, pieces[0].height)]
-            if hosts:
-                min(hosts, key=lambda mark: sum(mark.gaps(piece))).absorb(piece)
+            if hosts:  # pens move rightwards, so a piece belongs where its left end is
+                min(
+                    hosts,
+                    key=lambda mark: (
+                        max(mark.left - piece.left, piece.left - mark.right, 0) + max(mark.gaps(piece)[1], 0)
+                    ),
+                ).absorb(piece)
             elif piece.height >= 0.15 * pieces[0].height:
                 marks.append(piece)
         pieces = sorted(marks, key=lambda mark: -mark.height)
@@ -139,9 +144,12 @@ def join(pieces: list[Mark]) -> list[Mark]:
 def belongs(piece: Mark, mark: Mark, tallest: int) -> bool:
     """Return whether a piece is part of a mark that is at least as tall."""
     across, down = mark.gaps(piece)
-    if piece.height < 0.5 * mark.height:  # too small to be a digit, but a full stop on the line is no part of one
+    if across + mark.width + piece.width > max(1.5 * tallest, mark.width):  # too wide for one digit
+        return False
+    if piece.height < 0.4 * mark.height:  # too small to be a digit, but a full stop on the line is no part of one
         is_stop = across > 0 and piece.top > mark.top + 0.75 * mark.height and piece.width < 0.25 * mark.height
-        return not is_stop and across < 0.2 * mark.height and down < 0.25 * mark.height
+        reach = (0.4 if piece.width > 0.35 * mark.height else 0.2) * mark.height  # a dash strays further than a speck
+        return not is_stop and max(across, down) < reach
     stacked = -down < 0.5 * piece.height  # halves of one digit, whereas neighbours lie side by side
     if stacked:
         return across < 0.1 * tallest and down < 0.2 * tallest

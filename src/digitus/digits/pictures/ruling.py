@@ -17,7 +17,7 @@ def erase_ruling(ink: Array, noise: float, paper: Array) -> Array:
     if not (across.any() or down.any()):
         return ink
     lines = across + down
-    clear = np.where(lines > 0, np.where(ink > 1.4 * lines + 2 * noise, ink, 0), ink)  # a darker pen shows through
+    clear = np.where(lines > 0, np.where(ink > 1.25 * lines + 2 * noise, ink, 0), ink)  # a darker pen shows through
     # Where the pen is no darker than the line, a stroke is kept if it goes on at both sides.
     for found, disc in ((across, (3, reach(across))), (down, (reach(down.T), 3))):
         if found.any():
@@ -44,27 +44,38 @@ def find_lines(ink: Array, faintest: float, paper: Array) -> Array:
     pad = 2 * int(np.abs(rises).max())
 
     def along_every_line(probed: Array) -> Array:
-        """Count (height, probes) booleans along each slope through each row: (slopes, rows)."""
+        """Read (height, probes) booleans along each slope through each row: (slopes, probes, rows)."""
         padded = np.pad(probed.T.astype(np.uint8), ((0, 0), (pad, pad)))
         windows = np.lib.stride_tricks.sliding_window_view(padded, height + pad, axis=1)
-        return windows[np.arange(PROBES), rises + pad // 2].sum(axis=1, dtype=np.uint8)
+        return windows[np.arange(PROBES), rises + pad // 2]
 
     near = cv2.dilate(ink[:, columns], np.ones((2 * SLACK + 1, 1), np.uint8))
-    inked, on_paper = along_every_line(near > faintest), along_every_line(paper[:, columns])
-    # A line that leaves by the top or the bottom is short, and so is a stroke near a corner: only the
-    # slopes of the long lines are believed for those.
+    hits = along_every_line(near > faintest)
+    inked = hits.sum(axis=1, dtype=np.uint8)
+    on_paper = along_every_line(paper[:, columns]).sum(axis=1, dtype=np.uint8)
     whole = inked >= np.maximum(0.9 * on_paper, 3)
     long = whole & (inked >= 0.7 * on_paper.max())
-    found = long | (whole & long.any(axis=1, keepdims=True))
-    slope, row = np.nonzero(found)
+    # On a desk as bright as itself the sheet's edge is not known, but many long parallel lines are ruling anyway.
+    unbroken = (hits[:, :-3] & hits[:, 1:-2] & hits[:, 2:-1] & hits[:, 3:]).sum(axis=1, dtype=np.uint8) >= PROBES / 3
+    rows_with_lines = unbroken.any(axis=0)
+    count = np.count_nonzero(rows_with_lines[1:] & ~rows_with_lines[:-1])
+    # A line that leaves by the top or the bottom is short, and so is a stroke near a corner: only the
+    # slopes of the long lines are believed for those.
+    certain = long | (whole & long.any(axis=1, keepdims=True))
+    slope, row = np.nonzero(certain | (unbroken & (count >= 5)))
     if not len(row):
         return lines
     rows = (row - pad // 2)[:, None] + rises[slope]  # (lines, probes)
-    seen = np.where((rows >= 0) & (rows < height), near[rows.clip(0, height - 1), np.arange(PROBES)], 0)
-    darkness = np.sort(seen)[np.arange(len(seen)), PROBES - 1 - inked[slope, row] // 4]  # the upper quartile
+    close = cv2.dilate(ink[:, columns], np.ones((3, 1), np.uint8))
+    seen = np.where((rows >= 0) & (rows < height), close[rows.clip(0, height - 1), np.arange(PROBES)], 0)
+    darkness = np.sort(seen)[np.arange(len(seen)), PROBES - 1 - inked[slope, row] // 3]  # a little above the median
+    # A doubtful line that is darker than the rest, or one of a few as dark as the pen, may be a stroke.
+    plausible = darkness < min(1.5 * np.quantile(darkness, 0.85), 0.6 * ink.max() if count < 12 else 1)
+    darkness *= certain[slope, row] | plausible
     for index in np.argsort(darkness):
         ends = (0, int(rows[index, 0])), (width - 1, int(rows[index, -1]))
-        cv2.line(lines, *ends, float(darkness[index]), 2)
+        cv2.line(lines, *ends, float(darkness[index]))
+    lines = cv2.morphologyEx(lines, cv2.MORPH_CLOSE, np.ones((3, 1), np.uint8))
     if reach(lines) > max(width, height) / 25 + 6 * SLACK:  # too thick for ruling: a stroke that fills a tight crop
         lines[:] = 0
     return lines

@@ -1,0 +1,54 @@
+"""Sharing a batch between cores.
+
+The gradient of a batch is the mean of its parts' gradients, so each thread backpropagates one part. That
+beats letting the BLAS share out each product: the work between products is shared too, and no thread spins
+while it waits for another, which on a busy machine can make training fifty times slower.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+from numpy import ndarray as Array
+
+from digitus.digits.convolution import as_columns
+from digitus.digits.network import Network
+
+FEWEST_SAMPLES = 32  # in a part; with fewer, the threads mostly wait for Python's lock
+MOST_THREADS = 8
+
+Backpropagate = Callable[[Array, Array, float], tuple[float, list[Array]]]
+
+
+@contextmanager
+def sharing(network: Network) -> Iterator[Backpropagate]:
+    """Yield `network.backpropagate` for pictures (m, height, width), run on as many threads as the BLAS would use."""
+    from threadpoolctl import ThreadpoolController
+
+    blas = ThreadpoolController().select(user_api="blas")
+    cores = min([MOST_THREADS, os.cpu_count() or 1, *(library["num_threads"] for library in blas.info())])
+
+    def part(x: Array, y: Array, decay: float) -> tuple[float, list[Array]]:
+        with np.errstate(all="ignore"):  # the loop watches the cost instead
+            return network.backpropagate(as_columns(x), y, decay)
+
+    def backpropagate(x: Array, y: Array, decay: float) -> tuple[float, list[Array]]:
+        count = max(1, min(cores, len(x) // FEWEST_SAMPLES))
+        first, *rest = (slice(len(x) * index // count, len(x) * (index + 1) // count) for index in range(count))
+        others = [pool.submit(part, x[some], y[:, some], decay) for some in rest]
+        cost, gradients = part(x[first], y[:, first], decay)
+        done = first.stop
+        for some, other in zip(rest, others, strict=True):  # a running mean, as parts may differ by a sample
+            other_cost, other_gradients = other.result()
+            share, done = (some.stop - done) / some.stop, some.stop
+            cost += share * (other_cost - cost)
+            for gradient, change in zip(gradients, other_gradients, strict=True):
+                change -= gradient
+                change *= share
+                gradient += change
+        return cost, gradients
+
+    with blas.limit(limits=1), ThreadPoolExecutor(cores) as pool:
+        yield backpropagate
