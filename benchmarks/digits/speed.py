@@ -61,7 +61,10 @@ def classic(path: str) -> None:
     looped = statistics.median(seconds(lambda: looped_iteration(thetas, X, y, 0.8)) for _ in range(7))
     settings = choose("classic", epochs=300)
     ours = statistics.median(seconds(lambda: fit(samples.pictures, y, 10, settings)) for _ in range(3)) / 300
-    print(f"A classic iteration: looped {looped * 1e3:.0f} ms, digitus {ours * 1e3:.2f} ms: {looped / ours:.0f} times")
+    plain = statistics.median(seconds(lambda: digits.cost_and_gradients(thetas, X, y)) for _ in range(50))
+    print(f"A classic iteration, looped over samples: {looped * 1e3:.0f} ms")
+    for name, taken in {"vectorised in float64": plain, "digitus": ours}.items():
+        print(f"A classic iteration, {name}: {taken * 1e3:.2f} ms, {looped / taken:.0f} times faster")
 
 
 def stopped_early(step: Callable[[Array], object], accuracy: Callable[[], float], samples: int, seed: int) -> float:

@@ -36,6 +36,7 @@ def forms(idx_bytes):
         np.savez(folder / "a.npz", x_train=x, y_train=y)
         np.savez(folder / "inverted.npz", X=1 - x[..., None] / 255, Y=y.astype(float))
         (folder / "a.csv").write_text(table(x, y))
+        np.savetxt(folder / "exponents.csv", np.c_[y, x.reshape(len(x), -1)], delimiter=",")
         (folder / "bare.CSV").write_text(table(x, y, header=False))
         return [*folder.iterdir(), folder / "packed" / "train-images-idx3-ubyte.gz"]
 
@@ -90,6 +91,20 @@ def test_a_table_reads_the_same_however_it_was_saved(drawn, tmp_path, change, en
     assert samples.labels.astype(int).tolist() == y.tolist()
 
 
+@pytest.mark.parametrize("white", [1, 255])
+def test_overshoot_is_kept_on_either_usual_scale(tmp_path, white):
+    x = np.pad([[[-0.13, 1.12]]], ((0, 0), (2, 2), (2, 2)))
+    np.savez(tmp_path / "a.npz", x=x * white)
+    np.testing.assert_allclose(digits.read(tmp_path / "a.npz").pictures, x)
+
+
+def test_a_label_may_be_called_train(drawn, tmp_path):
+    for label in ("bus", "train"):
+        (tmp_path / label).mkdir()
+        Image.fromarray(drawn[0][0]).save(tmp_path / label / "a.png")
+    assert [digits.read(tmp_path, part).labels.tolist() for part in ("train", "test")] == [["bus", "train"]] * 2
+
+
 def test_ten_is_zero_only_in_the_exercises_layout(drawn, tmp_path):
     savemat(tmp_path / "letters.mat", {"X": drawn[0][:26].reshape(26, -1), "y": np.arange(1, 27)})
     assert digits.read(tmp_path / "letters.mat").labels[9] == "10"
@@ -123,7 +138,7 @@ ROWS = table(np.eye(4, dtype=int)[None].repeat(2, 0), [1, 2])
     ("name", "content", "cause"),
     [
         ("a.mat", b"MATLAB 7.3 MAT-file".ljust(600), "v7.3"),
-        ("a.mat", b"# Created by Octave 8", "Octave's text format"),
+        ("a.mat", b"# Created by Octave 8", "Octave's own format"),
         ("a.pdf", b"%PDF-1.7", "not a data set"),
         ("a-images-idx3-ubyte", b"\0\0\x08\x03" + b"\x7f" * 12, "over the limit"),
         ("a-labels-idx1-ubyte", b"\0\0\x08\x01\0\0\0\x01\x07", "holds labels"),

@@ -112,7 +112,7 @@ def test_losses_match_scipy_at_any_scale(seed, scale):
 def test_optimizers_match_their_textbook_forms(name):
     gradients = np.random.default_rng(0).normal(size=(300, 4))
     ours, expected, velocity, mean, square = (np.zeros(4) for _ in range(5))
-    optimizer = OPTIMIZERS[name]([ours])
+    optimizer = OPTIMIZERS[name]([ours], len(gradients))
     for t, g in enumerate(gradients, 1):
         optimizer.step([g.copy()], 0.1)
         velocity, mean, square = 0.9 * velocity + g, 0.8 * mean + 0.2 * g, 0.95 * square + 0.05 * g**2

@@ -66,5 +66,6 @@ def test_foreign_cut_and_later_files_are_explained(classic, tmp_path, monkeypatc
 def test_the_shipped_recogniser_is_small_and_reads_other_sizes_and_scales(drawn):
     assert storage.SHIPPED.stat().st_size < 2_000_000
     x, y = drawn
+    assert [digits.load().predict(one).tolist() for one in (x[3], x[3].ravel(), x[3, 2:27, 2:27])] == [[3]] * 3
     for pictures in (x, x / 255, 255 - x, x[:, 2:-2, 5:-3], np.pad(x, ((0, 0), (30, 0), (0, 20)))):
         assert np.mean(digits.load().predict(pictures) == y) > 0.97

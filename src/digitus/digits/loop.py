@@ -34,8 +34,8 @@ def fit(
     random = np.random.default_rng(settings.seed)
     pictures = np.ascontiguousarray(pictures, np.float32)
     network = build(pictures, outputs, settings, random)
-    optimizer = OPTIMIZERS[settings.optimizer](network.parameters)
     batches, epochs = plan(len(pictures), settings)
+    optimizer = OPTIMIZERS[settings.optimizer](network.parameters, batches * epochs)
     costs: list[float] = []
     keep_freed_memory()
     with sharing(network) as backpropagate, np.errstate(all="ignore"):  # the cost is watched instead

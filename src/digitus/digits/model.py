@@ -31,7 +31,10 @@ class Model:
 
     def predict_proba(self, pictures: ArrayLike) -> Array:
         """Return (n, labels) for upright pictures (n, height, width), or rows of square ones. Each row sums to 1."""
-        return probabilities(self.network, self.outputs(to_unit(as_pictures(np.asarray(pictures), "The input"))))
+        x = np.asarray(pictures)
+        if x.ndim == 1 or (x.ndim == 2 and len(x) == x.shape[1] != self.shape[0] * self.shape[1]):  # just one
+            x = x[None]
+        return probabilities(self.network, self.outputs(to_unit(as_pictures(x, "The input"))))
 
     def predict(self, pictures: ArrayLike) -> Array:
         """Return each picture's label: an integer if all the model's labels are, and otherwise text."""

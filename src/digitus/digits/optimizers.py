@@ -7,7 +7,7 @@ from numpy import ndarray as Array
 class Descent:
     """Plain gradient descent."""
 
-    def __init__(self, parameters: list[Array]) -> None:
+    def __init__(self, parameters: list[Array], total_steps: int) -> None:
         self.parameters = parameters
 
     def step(self, gradients: list[Array], lr: float) -> None:
@@ -18,8 +18,8 @@ class Descent:
 class Momentum(Descent):
     """Descent along a fading sum of past gradients, in which their noise cancels."""
 
-    def __init__(self, parameters: list[Array]) -> None:
-        super().__init__(parameters)
+    def __init__(self, parameters: list[Array], total_steps: int) -> None:
+        super().__init__(parameters, total_steps)
         self.velocities = [np.zeros_like(parameter) for parameter in parameters]
 
     def step(self, gradients: list[Array], lr: float) -> None:
@@ -32,22 +32,23 @@ class Momentum(Descent):
 class Adam(Descent):
     """Momentum, with each parameter's step divided by the usual size of its gradient (Kingma and Ba, 2015)."""
 
-    BETAS, EPSILON = (0.8, 0.95), 1e-8  # a shorter memory than the paper's, for runs of a few hundred steps
+    EPSILON = 1e-8
 
-    def __init__(self, parameters: list[Array]) -> None:
-        super().__init__(parameters)
+    def __init__(self, parameters: list[Array], total_steps: int) -> None:
+        super().__init__(parameters, total_steps)
         # Fading sums rather than means: the factors that differ are scalars, applied once in `step`.
         self.sums = [np.zeros_like(parameter) for parameter in parameters]
         self.squares = [np.zeros_like(parameter) for parameter in parameters]
+        self.betas = (0.9, 0.99) if total_steps > 1000 else (0.8, 0.95)  # a short run has no time for a long memory
         self.steps = 0
 
     def step(self, gradients: list[Array], lr: float) -> None:
         self.steps += 1
-        count, square_count = ((1 - beta**self.steps) / (1 - beta) for beta in self.BETAS)
+        count, square_count = ((1 - beta**self.steps) / (1 - beta) for beta in self.betas)
         for parameter, gradient, total, square in zip(self.parameters, gradients, self.sums, self.squares, strict=True):
-            total *= self.BETAS[0]
+            total *= self.betas[0]
             total += gradient
-            square *= self.BETAS[1]
+            square *= self.betas[1]
             change = np.square(gradient)
             square += change
             np.sqrt(square, out=change)

@@ -44,9 +44,19 @@ def find_part(folder: Path, part: Part) -> Path | None:
     entries = {entry.name.lower().removesuffix(".csv").removeprefix("mnist_"): entry for entry in folder.iterdir()}
     if "raw" in entries and entries["raw"].is_dir() and idx.files_in(entries["raw"], "images"):
         return entries["raw"]
-    found = {key: entries[name] for key, names in PART_NAMES.items() for name in names if name in entries}
+    found = {
+        key: entries[name]
+        for key, names in PART_NAMES.items()
+        for name in names
+        if name in entries and not is_label(entries[name])
+    }
     if part in found:
         return found[part]
     if part == "test" and found:
         raise InputError(f"{folder} has no test part. To use the training part, name it: {found['train']}.")
-    return None  # "test" may be a label
+    return None
+
+
+def is_label(path: Path) -> bool:
+    """Return whether a path is a folder of pictures itself, as one for the label 'train' would be."""
+    return path.is_dir() and any(map(is_picture, path.iterdir())) and not any(map(Path.is_dir, path.iterdir()))

@@ -18,8 +18,8 @@ def load_mat(path: Path) -> dict[str, Any]:
         start = file.read(128)
         if start.startswith((b"MATLAB 7.3", b"\x89HDF")):
             raise InputError(f"{path} is a MATLAB v7.3 (HDF5) file. Save it again with save('{path.name}', '-v7').")
-        if start.startswith(b"# "):
-            raise InputError(f"{path} is in Octave's text format. Save it again with save('-v7', '{path.name}').")
+        if start.startswith((b"# ", b"Octave-")):
+            raise InputError(f"{path} is in Octave's own format. Save it again with save('-v7', '{path.name}').")
         file.seek(0)
         return {name.lower(): value for name, value in loadmat(file, spmatrix=False).items() if name[:2] != "__"}
 

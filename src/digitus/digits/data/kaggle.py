@@ -19,7 +19,6 @@ FEWEST_PIXELS = 9
 LABEL_NAMES = ("label", "labels", "digit", "class", "target", "y")
 PIXEL_NAME = re.compile(r"(?:pixel|pix|px|p|x)?[ _.-]*(\d+)(?:[x_](\d+))?")
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
-WHOLE = re.compile(r"([+-]?\d+)[.,]0*")
 
 
 def read_csv(path: Path) -> Samples:
@@ -115,7 +114,14 @@ def read_labels(path: Path, rows: dict[int, str], separator: str, column: int) -
         return None
     if missing:
         raise InputError(f"{path}, row {missing[0]}: has no label. Fill it in, or remove the row.")
-    return np.array([whole[1] if (whole := WHOLE.fullmatch(label)) else label for label in labels])
+    return np.array([plain(label) for label in labels])
+
+
+def plain(label: str) -> str:
+    """Return a whole number without the decimals or exponent that a program gave it, and other text as it is."""
+    if (label.isascii() and label.isdecimal()) or not NUMBER.fullmatch(label):
+        return label
+    return str(int(value)) if (value := float(label.replace(",", "."))).is_integer() else label
 
 
 def read_pixels(path: Path, rows: dict[int, str], separator: str, columns: list[int]) -> Array:

@@ -22,8 +22,12 @@ def to_unit(pictures: Array) -> Array:
     """Return a set of pictures as floats from about 0 (the background) to about 1 (the ink)."""
     dtype = np.float64 if pictures.dtype == np.float64 else np.float32
     low, high = float(pictures.min()), float(pictures.max())
-    if low >= -0.25 and 0.5 < high < 1.5:  # resampling overshoots, and the exercise's costs depend on it
+    # Resampling overshoots a usual range, and the exercise's costs depend on the overshoot.
+    white = next((top for top in (1, 255) if low >= -0.25 * top and 0.5 * top < high < 1.5 * top), None)
+    if white == 1:
         unit = pictures.astype(dtype, copy=False)
+    elif white:
+        unit = np.divide(pictures, white, dtype=dtype)
     else:
         unit = np.subtract(pictures, low, dtype=dtype)
         unit /= (high - low) or 1
