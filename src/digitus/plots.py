@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib import colormaps
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from digitus.errors import InputError
 from digitus.files import atomic
@@ -32,7 +33,9 @@ def plot_curves(path: Path, curves: Mapping[str, Curve], x_label: str, y_label: 
         colour = colormaps["tab10"](index % 10)
         axes.plot(x, y, label=name, color=colour, linestyle=dashes, linewidth=1.3, marker="o" if len(x) == 1 else "")
     axes.set(xlabel=x_label, ylabel=y_label, yscale="log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("")
     axes.grid(which="both", alpha=0.25)
     if curves:
         figure.legend(loc="outside right upper", ncols=columns, frameon=False, fontsize="small")
