@@ -9,6 +9,14 @@ class InputError(ValueError):
     """Bad input or usage. The message names the file, the cause and the fix."""
 
 
+class DivergedError(InputError):
+    """Training blew up, which a lower rate usually cures."""
+
+
+class StoppedError(RuntimeError):
+    """Training was asked to stop, and did so at a checkpoint."""
+
+
 @contextmanager
 def reading(path: Path, expected: str) -> Iterator[None]:
     """Turn whatever a parsing library raises about a file into an error that names the file."""

@@ -18,6 +18,7 @@ MAX_BYTES = 1 << 30
 SEPARATORS = ",;\t|"
 LINES_ABOVE_HEADER = 50
 NO_VALUE = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none"}
+AS_PYTHON = str.maketrans(",−_", ".-?")  # `float` would read 1_000, which no table means as a number
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 WHOLE_NUMBER = re.compile(r"-\d+")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -47,7 +48,7 @@ class Table:
 
         for index, cell in enumerate(cells):
             try:
-                values[index] = math.nan if cell.lower() in NO_VALUE else float(cell.replace(",", ".").replace("−", "-"))
+                values[index] = math.nan if cell.lower() in NO_VALUE else float(cell.translate(AS_PYTHON))
             except ValueError:
                 raise InputError(f"{place(index)} is not a number. Correct it, or leave the cell empty.") from None
         commas = [index for index, cell in enumerate(cells) if "," in cell]
@@ -77,7 +78,7 @@ def read_rows(path: Path, is_header: Callable[[list[str]], bool], expected: str 
             header.pop()
         table = Table(path, separator, header, [], [])
         for row in cleaned:
-            if not any(row) or row == header:  # tables that were joined repeat their header
+            if not any(row) or row[: len(header)] == header:  # tables that were joined repeat their header
                 continue
             if len(row) < len(header) or any(row[len(header) :]):
                 raise InputError(

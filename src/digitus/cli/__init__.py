@@ -4,9 +4,9 @@ import sys
 
 import typer
 
-from digitus.cli import digits
+from digitus.cli import digits, keypoints
 from digitus.cli.console import showing_progress
-from digitus.errors import InputError
+from digitus.errors import InputError, StoppedError
 
 app = typer.Typer(
     help="Digits of both kinds: 3D fingertips from RGB-D cameras, and handwritten numerals.",
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(keypoints.app)
 app.add_typer(digits.app, name="digits")
 
 
@@ -26,3 +27,5 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except StoppedError as stop:
+        sys.exit(str(stop))

@@ -1,6 +1,7 @@
-"""The library's log on standard error: messages as lines, progress as a bar."""
+"""What commands show: the library's messages as lines, its progress as a bar, and tables."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -69,12 +70,24 @@ def start_bar(job: str) -> "Progress":
     return bar
 
 
+def is_first_process() -> bool:
+    """Under torchrun, only the first process speaks."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def print_table(rows: list[list[str]], without: str) -> None:
+    """Print rows in aligned columns, but for the column whose heading is `without`."""
+    columns = [column for column in zip(*rows, strict=True) if column[0] != without]
+    for row in zip(*([cell.rjust(max(map(len, column))) for cell in column] for column in columns), strict=True):
+        print("  ".join(row).rstrip())
+
+
 @contextmanager
 def showing_progress() -> Iterator[None]:
     """Show the library's messages and progress for as long as the block runs."""
     log, console = logging.getLogger("digitus"), Console()
     level = log.level
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     log.addHandler(console)
     try:
         yield

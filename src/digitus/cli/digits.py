@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from digitus.cli.console import print_table
+
 app = typer.Typer(help="Read handwritten digits with a network written from scratch.", no_args_is_help=True)
 
 FORMS = "An IDX, .mat, .csv or .npz file, a folder of them or of pictures for each label, or 'mnist' to download it."
@@ -114,9 +116,7 @@ def compare(
         spread = f"{x.lowest:.2%} to {x.highest:.2%}" + (f", {x.diverged} diverged" if x.diverged else "")
         figures = [f"{x.accuracy:.2%}", spread, f"{x.cost:.4f}", f"{x.seconds:.2f}", x.scored_on]
         rows.append([*x.varied.values(), *(figures if x.costs else ["diverged", "", "", "", ""])])
-    columns = [column for column in zip(*rows, strict=True) if seeds > 1 or column[0] != "over seeds"]
-    for row in zip(*([cell.rjust(max(map(len, column))) for cell in column] for column in columns), strict=True):
-        print("  ".join(row).rstrip())
+    print_table(rows, without="" if seeds > 1 else "over seeds")
 
 
 @app.command()

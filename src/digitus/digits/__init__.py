@@ -6,11 +6,11 @@ from digitus.digits.drawing import show
 from digitus.digits.estimator import Classifier
 from digitus.digits.evaluation import Score, evaluate
 from digitus.digits.exercise import GradientCheck, check_gradients, cost_and_gradients
-from digitus.digits.loop import DivergedError
 from digitus.digits.model import Model
 from digitus.digits.prediction import Reading, predict
 from digitus.digits.storage import load, save
 from digitus.digits.training import Training, train
+from digitus.errors import DivergedError
 
 __all__ = [
     "Classifier",

@@ -14,17 +14,13 @@ from digitus.digits.network import LOSSES, Network, one_hot
 from digitus.digits.optimizers import OPTIMIZERS, warm_then_cool
 from digitus.digits.settings import Settings
 from digitus.digits.threads import sharing
-from digitus.errors import InputError
+from digitus.errors import DivergedError
 
 # Without --epochs: this many passes over a large set, and more over a small one, until it has had this many steps.
 PASSES_AND_STEPS = {"default": (8, 2000), "quick": (1, 250)}
 MOST_PASSES = 200
 
 Listener = Callable[[int, int, float], None]  # the epoch from 1, how many there will be, and its cost
-
-
-class DivergedError(InputError):
-    """Training made the network worse."""
 
 
 def fit(

@@ -1,0 +1,106 @@
+"""The commands for 3D keypoints."""
+
+import json
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import digitus
+from digitus.cli.console import is_first_process, print_table
+from digitus.cli.settings import with_settings
+
+if TYPE_CHECKING:
+    from digitus.keypoints.metrics import Score
+
+app = typer.Typer()
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A table (.csv), the course's data, or a folder with either.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `digitus train` wrote.")]
+
+
+def described(score: "Score") -> str:
+    return (
+        f"RMSE {score.rmse_mm:.3f} mm on {score.samples} samples "
+        f"(distance: mean {score.mean_mm:.3f}, median {score.median_mm:.3f}, 95th percentile {score.p95_mm:.3f} mm)"
+    )
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(help="The folder to write. [default: digitus-demo]")] = None,
+    minutes: Annotated[float, Option(help="Time for training.")] = 1.0,
+) -> None:
+    """Draw a small simulated rig, train on it and show the result."""
+    result = digitus.demo(out, minutes)
+    print(f"Held out: {described(result.held_out)}\nTest set: {described(result.test)}")
+    print(f"Data: {result.data}\nRun: {result.run.folder}\nPicture: {result.picture}")
+
+
+@app.command()
+@with_settings
+def train(
+    data: Data,
+    out: Annotated[Path, Option(help="The run folder to write.")],
+    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+    **options: Any,
+) -> None:
+    """Find the cameras and train a model."""
+    started = time.monotonic()  # before torch is imported
+    from digitus.keypoints.metrics import best_check
+
+    run = digitus.train(data, out, resume=resume, overwrite=overwrite, started=started, **options)
+    if not is_first_process():
+        return
+    if run.held_out:
+        best = best_check(run.history())
+        print(f"Held out: {described(run.held_out)}")
+        print(f"Best epoch: {best['epoch']:.0f}, with {best['held_out_rmse_mm']:.3f} mm. The saved model is the last.")
+    print(f"Run: {run.folder}")
+
+
+@app.command()
+@with_settings
+def compare(
+    data: Data,
+    out: Annotated[Path, Option(help="The folder for the runs, results.csv and curves.png.")],
+    vary: Annotated[list[str] | None, Option(help="An option and its values: lr=0.01,0.001. Repeatable.")] = None,
+    seeds: Annotated[int, Option(help="Runs of each combination, to show their spread.")] = 1,
+    **options: Any,
+) -> None:
+    """Train every combination of some settings, and rank them."""
+    trials = digitus.compare(data, out, vary or (), seeds=seeds, **options)
+    rows = [[*trials[0].varied, "RMSE (mm)", "over seeds", "best epoch", "epochs", "seconds"]]
+    for x in trials:
+        spread = f"{x.lowest_mm:.3f} to {x.highest_mm:.3f}" + (f", {x.diverged} diverged" if x.diverged else "")
+        figures = [f"{x.rmse_mm:.3f}", spread, f"{x.best_epoch:.0f}", f"{x.epochs_run:.1f}", f"{x.seconds:.0f}"]
+        rows.append([*map(str, x.varied.values()), *(figures if x.histories else ["diverged", "", "", "", ""])])
+    print_table(rows, without="" if seeds > 1 else "over seeds")
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    data: Data,
+    out: Annotated[Path, Option(help="The CSV file to write.")],
+    uncertainty: Annotated[bool, Option("--uncertainty", help="Add a sigma for each coordinate.")] = False,
+) -> None:
+    """Write the keypoints of every sample."""
+    print(f"Wrote {len(digitus.predict(run, data, out, uncertainty).points)} rows to {out}")
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    data: Data,
+    labels: Annotated[Path | None, Option(help="Labels in the format of predictions, joined on the id.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Measure a model's error."""
+    result = digitus.evaluate(run, data, labels)
+    prefix = "Held out: " if result.scored == "held-out" else ""
+    print(json.dumps(asdict(result)) if as_json else prefix + described(result))

@@ -1,0 +1,129 @@
+"""`compare`: a grid of runs on one split, ranked by their held-out error."""
+
+import json
+import logging
+import math
+import os
+import statistics
+import time
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from digitus import grid
+from digitus.errors import DivergedError, InputError
+from digitus.files import atomic
+from digitus.keypoints.data.layouts import open_dataset
+from digitus.keypoints.metrics import best_check
+from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.training.samples import decode
+from digitus.keypoints.training.settings import Settings, merge, read_config, resolve
+from digitus.keypoints.training.start import require_workable
+from digitus.keypoints.training.train import train
+from digitus.plots import plot_curves
+from digitus.tables import write_csv
+
+SHARED = {"seed", "split", "merge_validation", "label_unit"}  # by all runs, or their errors would not be comparable
+FIGURES = ["rmse_mm", "lowest_mm", "highest_mm", "best_epoch", "epochs_run", "seconds", "diverged"]
+
+log = logging.getLogger(__name__)
+History = list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One combination of settings, over its seeds. The figures are NaN if every seed diverged."""
+
+    varied: dict[str, Any]
+    rmse_mm: float  # held out, at the end: the mean over the seeds that finished, then the least and the most
+    lowest_mm: float
+    highest_mm: float
+    best_epoch: float  # these three are means too
+    epochs_run: float
+    seconds: float
+    diverged: int  # seeds
+    histories: list[History]
+
+
+def compare(
+    data: str | PathLike[str],
+    out: str | PathLike[str],
+    vary: grid.Vary = (),
+    *,
+    seeds: int = 1,
+    config: str | PathLike[str] | None = None,
+    **options: Any,
+) -> list[Trial]:
+    """Train every combination of `vary`, or of the `[vary]` table of `config`, and return them best first.
+
+    The other options are `train`'s. Runs that `out` already holds are finished, or skipped if they are finished.
+    """
+    folder, filed = Path(out), read_config(Path(config)) if config else {}
+    filed_grid = filed.pop("vary", ())
+    combinations = grid.expand(vary or filed_grid, [name for name in Settings.model_fields if name not in SHARED])
+    options = merge(filed, options)
+    cells = [resolve(merge(options, combination)) for combination in combinations]
+    if seeds < 1:
+        raise InputError(f"--seeds is {seeds}. Give 1 or more.")
+    if cells[0].merge_validation:
+        raise InputError("compare ranks runs by their held-out error, so it cannot merge the validation samples.")
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError("compare runs in one process. Start it without torchrun or accelerate launch.")
+    for settings in cells:
+        require_workable(settings)
+
+    dataset, trials = open_dataset(Path(data), "train"), []
+    for combination, settings in zip(combinations, cells, strict=True):
+        if settings.minutes:  # or the first run would pay for decoding, and the others would not
+            decode(dataset, settings, Clock(time.monotonic()))
+        histories = []
+        for seed in range(settings.seed, settings.seed + seeds):
+            name = grid.describe(combination | {"seed": seed})
+            log.info(f"Run {len(trials) * seeds + len(histories) + 1} of {len(cells) * seeds}: {name}")
+            place = folder / quote(name.replace(" ", ","), safe="=,+")
+            histories.append(attempt(Path(data), place, settings.model_dump() | {"seed": seed}, dataset.digest()))
+        trials.append(summarise(combination, histories))
+    trials.sort(key=lambda trial: (math.isnan(trial.rmse_mm), trial.rmse_mm))
+    rows = ([*trial.varied.values(), *(getattr(trial, name) for name in FIGURES)] for trial in trials)
+    write_csv(folder / "results.csv", [*combinations[0], *FIGURES], rows)
+    draw(folder / "curves.png", trials, "seconds" if cells[0].minutes else "epoch")
+    return trials
+
+
+def attempt(data: Path, folder: Path, options: dict[str, Any], digest: str) -> History:
+    """Return a run's history, which is empty if it diverged, now or when it was last tried in the same way."""
+    marker, what = folder / "diverged.json", json.dumps([digest, options])
+    if marker.exists() and marker.read_text() == what:
+        return []
+    try:
+        return train(data, folder, resume=True, **options).history()
+    except DivergedError as error:
+        log.warning(str(error))
+        with atomic(marker) as scratch:
+            scratch.write_text(what)
+        return []
+
+
+def summarise(combination: dict[str, Any], histories: list[History]) -> Trial:
+    finished = [history for history in histories if history]
+    errors = [history[-1]["held_out_rmse_mm"] for history in finished] or [math.nan]
+    means = [(best_check(history)["epoch"], history[-1]["epoch"], history[-1]["seconds"]) for history in finished]
+    best, epochs, seconds = map(statistics.fmean, zip(*(means or [(math.nan,) * 3]), strict=True))
+    diverged = len(histories) - len(finished)
+    return Trial(
+        combination, statistics.fmean(errors), min(errors), max(errors), best, epochs, seconds, diverged, finished
+    )
+
+
+def draw(path: Path, trials: list[Trial], axis: str) -> None:
+    def mean(histories: list[History], name: str) -> list[float]:
+        return [statistics.fmean(row[name] for row in rows) for rows in zip(*histories, strict=False)]
+
+    curves = {
+        grid.describe(trial.varied): (mean(trial.histories, axis), mean(trial.histories, "held_out_rmse_mm"))
+        for trial in trials
+        if trial.histories
+    }
+    plot_curves(path, curves, axis, "held-out RMSE (mm)")

@@ -1,0 +1,1 @@
+"""A reader for each layout, all giving the same lazy dataset; the decoded cache; splits."""

@@ -1,0 +1,91 @@
+"""What every reader gives."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from digitus.errors import InputError
+
+
+class Frame(NamedTuple):
+    """What one camera recorded for one sample. None is a dropped frame, or a kind that the camera lacks."""
+
+    rgb: np.ndarray | None  # (H, W, 3) uint8
+    depth: np.ndarray | None  # (H, W) numbers, in the camera's own unit
+    rgb_source: str = "rgb"  # where each came from, for messages
+    depth_source: str = "depth"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Samples whose labels are in memory, and whose frames are read on demand."""
+
+    source: Path
+    ids: list[str]
+    cameras: list[str]
+    keypoints: list[str]
+    labels: np.ndarray  # (N, K, 3) float64; a keypoint that is not labelled is NaN on every axis
+    read: Callable[[int, Sequence[str]], list[Frame]]  # a row's frames for these cameras; safe to call from threads
+    recorded: np.ndarray  # (N, V, 2) bool: whether there is colour, and whether there is depth
+    files: Sequence[tuple[str, Path]]  # every file that frames come from, after its name in the data
+    times: np.ndarray | None = None  # (N,); None where the rows are in time order
+    groups: list[str] | None = None
+    course: bool = False  # whether predictions take the form of the course's submission
+
+    def __post_init__(self) -> None:
+        if not self.ids:
+            raise InputError(f"{self.source} holds no samples.")
+        require_distinct(self.ids, self.source)
+        self.labels[~np.isfinite(self.labels).all(-1)] = np.nan
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """Whether each row has any label."""
+        return np.asarray(np.isfinite(self.labels).any((1, 2)))
+
+    def digest(self) -> str:
+        """Return text that changes with the ids, names or labels, and not with where the files are."""
+        names = ascii((self.ids, self.cameras, self.keypoints)).encode()
+        return hashlib.sha256(names + self.labels.astype("<f8").tobytes()).hexdigest()[:32]
+
+    def in_time_order(self, rows: np.ndarray) -> np.ndarray:
+        """Sort rows by group, then by time."""
+        times = rows if self.times is None else self.times[rows]
+        groups = np.zeros(len(rows)) if self.groups is None else np.array(self.groups)[rows]
+        return rows[np.lexsort((rows, times, groups))]
+
+
+def require_distinct(ids: Iterable[str], source: Path) -> None:
+    seen: set[str] = set()
+    for name in ids:
+        if name in seen:
+            raise InputError(f"{source} has the id {name!r} more than once. Give each sample an id of its own.")
+        seen.add(name)
+
+
+def find_name(name: object, cameras: Sequence[str], asker: object) -> int:
+    """Return a camera's place, in any letter case."""
+    folded = [camera.casefold() for camera in cameras]
+    if str(name).casefold() not in folded:
+        raise InputError(
+            f"{asker} has a camera {name!r}, which is not among {list(cameras)}. They are matched by name."
+        )
+    return folded.index(str(name).casefold())
+
+
+def match_names(wanted: Sequence[str], offered: Sequence[str], kind: str, source: object) -> list[int]:
+    """Return where each of the model's cameras or keypoints is among those offered, in any letter case."""
+    places = {name.casefold(): place for place, name in enumerate(offered)}
+    if missing := [name for name in wanted if name.casefold() not in places]:
+        raise InputError(
+            f"{source} lacks the model's {kind} {missing[0]!r}: it has {list(offered)}. "
+            f"They are matched by name, so rename the {kind}, or give it empty columns."
+        )
+    return [places[name.casefold()] for name in wanted]

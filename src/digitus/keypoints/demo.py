@@ -1,0 +1,75 @@
+"""`demo`: draw a small rig, train on it, and show the result."""
+
+import itertools
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from digitus.errors import InputError
+from digitus.files import atomic
+from digitus.keypoints.data.dataset import Dataset
+from digitus.keypoints.data.layouts import open_dataset
+from digitus.keypoints.demo_scene import write_scene
+from digitus.keypoints.geometry.cameras import project
+from digitus.keypoints.inference import predict
+from digitus.keypoints.metrics import Score, score
+from digitus.keypoints.run import Run
+from digitus.keypoints.training.train import train
+from digitus.plots import save_figure
+
+TRAIN, TEST, SIDE = 1000, 100, 128
+
+
+@dataclass(frozen=True)
+class Demo:
+    data: Path
+    run: Run
+    held_out: Score
+    test: Score  # on samples that training never read
+    picture: Path
+
+
+def demo(out: str | PathLike[str] | None = None, minutes: float = 1.0) -> Demo:
+    """Write a data set, a run, predictions and a picture into `out`, or else into a new folder here."""
+    names = (Path("digitus-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
+    folder = Path(out) if out is not None else next(name for name in names if not name.exists())
+    paths = data, run_folder, table, picture = [
+        folder / n for n in ("data", "run", "predictions.csv", "predictions.png")
+    ]
+    if taken := [path for path in paths if path.exists()]:
+        raise InputError(f"{taken[0]} already exists. Choose another --out.")
+    with atomic(data) as scratch:
+        write_scene(scratch, TRAIN, TEST, SIDE)
+    run = train(data, run_folder, minutes=minutes)
+    points, dataset = predict(run, data, table).points, open_dataset(data, "test")
+    draw(picture, run, dataset, points)
+    assert run.held_out is not None
+    return Demo(data, run, run.held_out, score(points, dataset.labels, run.label_unit), picture)
+
+
+def draw(path: Path, run: Run, dataset: Dataset, points: np.ndarray) -> None:
+    """Draw labels and predictions on every view of a typical sample and of the worst, through the cameras found."""
+    errors = [
+        score(*pair, run.label_unit).mean_mm for pair in zip(points[:, None], dataset.labels[:, None], strict=True)
+    ]
+    order = np.argsort(errors)
+    shown = {"Typical": order[len(order) // 2], "Worst": order[-1]}
+    figure = Figure(figsize=(2.8 * len(dataset.cameras), 3.1 * len(shown)), layout="constrained")
+    for strip, (title, row) in zip(np.ravel(figure.subfigures(len(shown))), shown.items(), strict=True):
+        strip.suptitle(f"{title} of {len(order)} unseen samples: {errors[row]:.2f} mm from the labels on average")
+        frames = dataset.read(row, dataset.cameras)
+        for axes, camera, frame in zip(np.ravel(strip.subplots(1, len(frames))), run.cameras(), frames, strict=True):
+            axes.imshow(frame.rgb)
+            axes.set(xticks=[], yticks=[], xlabel=camera["name"], autoscale_on=False)
+            if camera["matrix"]:
+                both = torch.tensor(np.stack([dataset.labels[row], points[row]]))
+                label, prediction = project(torch.tensor(camera["matrix"]).double(), both).numpy()
+                axes.scatter(*label.T, s=150, facecolors="none", edgecolors="#00c060", linewidths=1.5, label="label")
+                axes.scatter(*prediction.T, s=60, marker="+", color="#e8202a", linewidths=1.5, label="prediction")
+    if marks := figure.axes[0].collections:
+        figure.legend(handles=list(marks), loc="outside lower center", ncols=2, frameon=False)
+    save_figure(figure, path)

@@ -1,0 +1,1 @@
+"""Cameras, steadying, calibration and triangulation: tensors in, tensors out."""

@@ -1,0 +1,46 @@
+"""Projective cameras (3×4), and homographies (3×3) between pictures. Leading axes broadcast."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+NEAREST = 0.05  # the least projective depth; cameras are scaled to give 1 at the labels' centre
+
+
+def lift(points: Tensor) -> Tensor:
+    """Append the homogeneous 1."""
+    return F.pad(points, (0, 1), value=1.0)
+
+
+def project(matrix: Tensor, points: Tensor) -> Tensor:
+    """Send points (..., P, 3) through cameras, or (..., P, 2) through homographies, giving (..., P, 2)."""
+    lifted = lift(points) @ matrix.mT
+    return lifted[..., :2] / lifted[..., 2:].clamp(min=NEAREST)
+
+
+def box(centre: Tensor, half_size: Tensor) -> Tensor:
+    """Return the homographies that put the square [-1, 1]² on these boxes (..., 2)."""
+    upper = torch.cat([half_size[..., None] * torch.eye(2, device=centre.device), centre[..., None]], -1)
+    return torch.cat([upper, lift(torch.zeros_like(centre))[..., None, :]], -2)
+
+
+def whole_picture(sizes: Tensor) -> Tensor:
+    """Return the boxes of pictures whose (width, height) are `sizes`. Pixel (0, 0) is the first pixel's centre."""
+    return box((sizes - 1) / 2, sizes / 2)
+
+
+def cells(count: int, device: torch.device | None = None) -> Tensor:
+    """Return the centres of `count` equal cells of [-1, 1]."""
+    return (torch.arange(count, device=device) + 0.5) * (2 / count) - 1
+
+
+def grid(height: int, width: int, device: torch.device | None = None) -> Tensor:
+    """Return the (x, y) of every cell of [-1, 1]², row by row: (height × width, 2)."""
+    ys, xs = torch.meshgrid(cells(height, device), cells(width, device), indexing="ij")
+    return torch.stack([xs.flatten(), ys.flatten()], -1)
+
+
+def ray_planes(camera: Tensor, pixels: Tensor) -> Tensor:
+    """Return two planes (..., P, 2, 4) that meet in each pixel's ray. `plane · lift(point)` is a distance."""
+    planes = camera[..., None, :2, :] - pixels[..., None] * camera[..., None, 2:, :]
+    return planes * (planes[..., :3].square().sum(-1, keepdim=True) + 1e-12).rsqrt()

@@ -1,0 +1,1 @@
+"""The module that goes from raw frames to points, and its parts."""

@@ -1,0 +1,132 @@
+"""The first stage of every model: raw frames to small uint8 pictures. This is what the cache holds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from digitus.errors import InputError
+from digitus.keypoints.data.dataset import Frame
+
+MAX_PIXELS = 110_000  # of a reduced picture: 224×224 stays as it is, and 848×480 is halved
+MIN_SIDE = 16
+
+
+@dataclass(frozen=True)
+class View:
+    """What a camera gives, as measured on the training frames."""
+
+    name: str
+    rgb_shape: tuple[int, int] | None  # height and width; None for a kind that the camera lacks
+    depth_shape: tuple[int, int] | None
+    shrink: int  # raw pixels along each side of a reduced one
+    near: float  # the least depth that is told apart, in the camera's unit
+
+    @property
+    def raw_shape(self) -> tuple[int, int]:
+        shape = self.rgb_shape or self.depth_shape
+        assert shape is not None
+        return shape
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The height and width of the reduced picture."""
+        return self.raw_shape[0] // self.shrink, self.raw_shape[1] // self.shrink
+
+
+def measure_view(name: str, frames: Sequence[Frame]) -> View:
+    """Describe a camera from some of its frames."""
+
+    def usual_shape(arrays: list[np.ndarray]) -> tuple[int, int] | None:
+        shapes = [(array.shape[0], array.shape[1]) for array in arrays]
+        return max(shapes, key=shapes.count, default=None)
+
+    depths = [frame.depth for frame in frames if frame.depth is not None]
+    rgb_shape = usual_shape([frame.rgb for frame in frames if frame.rgb is not None])
+    shape = rgb_shape or usual_shape(depths) or (0, 0)
+    shrink = math.isqrt(shape[0] * shape[1] // MAX_PIXELS) + 1
+    if min(shape) // shrink < MIN_SIDE:
+        raise InputError(f"Camera {name!r} has frames of {shape[1]}×{shape[0]}. The least is {MIN_SIDE} pixels a side.")
+    readings = [some[np.isfinite(some) & (some > 0)] for some in (depth[::shrink, ::shrink] for depth in depths)]
+    nearest = [np.quantile(some.astype(np.float32), 0.005) for some in readings if some.size]
+    near = 0.85 * float(np.quantile(nearest, 0.1)) if nearest else 1.0
+    return View(name, rgb_shape, usual_shape(depths), shrink, near)
+
+
+class Intake(nn.Module):
+    """Reduces each camera's frames to one picture of red, green, blue and nearness, and stacks the cameras.
+
+    Nearness is `255 × near / depth`, and 0 where there is no reading. It needs no far limit, and like a sensor's own
+    noise, its steps grow with the square of the distance.
+    """
+
+    sizes: Tensor
+
+    def __init__(self, views: Sequence[View]) -> None:
+        super().__init__()
+        self.views = tuple(views)
+        self.height, self.width = (max(view.shape[axis] for view in views) for axis in (0, 1))
+        self.register_buffer("sizes", torch.tensor([view.shape[::-1] for view in views]).float(), persistent=False)
+
+    def forward(self, rgb: Sequence[Tensor | None], depth: Sequence[Tensor | None]) -> Tensor:
+        """Take (B, H, W, 3) uint8 and (B, H, W) float32 for each camera, to (B, V, height, width, 4) uint8."""
+        pictures = []
+        for view, colour, distance in zip(self.views, rgb, depth, strict=True):
+            height, width = view.shape
+            if distance is not None:
+                nearness = measure_nearness(distance, view)
+            if colour is None:
+                picture = torch.stack([nearness] * 4, -1)
+            else:
+                if view.shrink > 1:
+                    pooled = F.avg_pool2d(colour.permute(0, 3, 1, 2).float(), view.shrink)
+                    colour = (pooled.permute(0, 2, 3, 1) + 0.51).to(torch.uint8)  # no mean is a tie
+                channels = colour.unbind(-1)
+                picture = torch.stack([*channels, torch.zeros_like(channels[0]) if distance is None else nearness], -1)
+            if (height, width) != (self.height, self.width):
+                picture = F.pad(picture, (0, 0, 0, self.width - width, 0, self.height - height))
+            pictures.append(picture)
+        return torch.stack(pictures, 1)
+
+
+def measure_nearness(depth: Tensor, view: View) -> Tensor:
+    for axis, raw, reduced in zip((1, 2), view.raw_shape, view.shape, strict=True):
+        if (length := depth.shape[axis]) != reduced or view.shrink > 1:  # picked, since a mean would blend in holes
+            centres = (2 * torch.arange(reduced, device=depth.device) + 1) * view.shrink * length // (2 * raw)
+            depth = depth.index_select(axis, centres)
+    return (255 * view.near / depth).nan_to_num(0, 0, 0).clamp(0, 255).round().to(torch.uint8)
+
+
+def gather(
+    views: Sequence[View], samples: Sequence[Sequence[Frame]]
+) -> tuple[list[Tensor | None], list[Tensor | None], Tensor]:
+    """Check and stack frames, by sample and then by view, as the model's inputs: colour, depth, and who is present.
+
+    A view is present if it has its colour, or its depth where that is all that the camera gives.
+    """
+    rgb: list[Tensor | None] = []
+    depth: list[Tensor | None] = []
+    present = []
+    for view, frames in zip(views, zip(*samples, strict=True), strict=True):
+        colours = [(frame.rgb, frame.rgb_source) for frame in frames]
+        depths = [(frame.depth, frame.depth_source) for frame in frames]
+        rgb.append(stack(colours, (*view.rgb_shape, 3), np.uint8, view) if view.rgb_shape else None)
+        depth.append(stack(depths, view.depth_shape, np.float32, view) if view.depth_shape else None)
+        present.append([array is not None for array, _ in (colours if view.rgb_shape else depths)])
+    return rgb, depth, torch.tensor(present).T
+
+
+def stack(arrays: list[tuple[np.ndarray | None, str]], shape: tuple[int, ...], dtype: type, view: View) -> Tensor:
+    stacked: np.ndarray = np.empty((len(arrays), *shape), dtype)
+    for row, (array, source) in enumerate(arrays):
+        if array is not None and array.shape != shape:
+            raise InputError(
+                f"{source} has the shape {array.shape}, and camera {view.name!r} gives {shape} in training. "
+                "Give every frame as the camera took it, at one size."
+            )
+        stacked[row] = 0 if array is None else array
+    return torch.from_numpy(stacked)

@@ -1,0 +1,91 @@
+"""Networks that go straight from stacked views to coordinates: timm's backbones, a small CNN, or a user's own."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from digitus.errors import InputError
+from digitus.keypoints.models.intake import View
+from digitus.keypoints.models.layers import Head, conv, full_precision
+from digitus.keypoints.models.network import Network, Points, penalty
+from digitus.keypoints.models.transforms import Transforms, jitter
+
+
+class Regressor(Network):
+    """Feeds a `body` (B, channels, side, side): each view's colour, then its depth. It answers (B, 3 K)."""
+
+    channels: Tensor
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, sizes: Tensor, transforms: Transforms, views: Sequence[View], body: nn.Module) -> None:
+        super().__init__(sizes, transforms)
+        self.body = body
+        self.register_buffer("channels", torch.tensor(channels_of(views)), persistent=False)
+        self.register_buffer("gain", torch.ones(()))  # these two take the body's answer to points
+        self.register_buffer("offset", torch.zeros(3))
+
+    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Points:
+        rig, side = self.rig, self.transforms.side
+        with full_precision(pictures):
+            to_pixels = motion @ rig.windows
+            if self.training and self.transforms.flip:  # of all views at once; the labels stay, being the hand's own
+                to_pixels = to_pixels @ jitter(present[:, :1], flip=True)
+            values = to_distance(self.cut_out(pictures, to_pixels, smooth=True))
+            values = (values - rig.mean[:, None]).mul_(present[..., None, None] / rig.deviation[:, None])
+            images = values.transpose(1, 2).flatten(2)
+            if images.shape[-1] > len(self.channels):
+                images = images.index_select(2, self.channels)
+        answer = self.body(images.unflatten(1, (side, side)).permute(0, 3, 1, 2))
+        points = answer.float().flatten(1).unflatten(1, (-1, 3)) * self.gain + self.offset
+        return Points(points, torch.zeros_like(points))
+
+    def loss(
+        self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str
+    ) -> tuple[Tensor, Points]:
+        points = self.forward(pictures, motion, present)
+        error = (points.mean - labels.nan_to_num()) / self.gain
+        return (penalty(error, kind) * labels[..., 0].isfinite()).mean(), points
+
+
+def to_distance(values: Tensor) -> Tensor:
+    """Turn the nearness of pictures (..., 4), in place, into a multiple of depth, with 0 for no reading."""
+    nearness = values[..., 3]
+    values[..., 3] = nearness.sign() * 255 / nearness.clamp(min=1)
+    return values
+
+
+def channels_of(views: Sequence[View]) -> list[int]:
+    """Return which of the views' four channels each, laid end to end, hold something."""
+    kinds = [shape for view in views for shape in (*[view.rgb_shape] * 3, view.depth_shape)]
+    return [channel for channel, shape in enumerate(kinds) if shape]
+
+
+def small_cnn(channels: int, side: int, outputs: int) -> nn.Module:
+    """Its head reads the last map cell by cell, since pooling would throw away position, which is the signal."""
+    stages = conv(channels, 48, 4, 4), conv(48, 48), conv(48, 64, 3, 2), conv(64, 64), conv(64, 96, 3, 2), conv(96, 96)
+    head = nn.Flatten(), nn.Linear(32 * (side // 16) ** 2, 128), nn.SiLU(), Head(128, outputs)
+    return nn.Sequential(*stages, conv(96, 32, 1), *head)
+
+
+def backbone(name: str, channels: int, outputs: int, pretrained: bool) -> nn.Module:
+    import timm  # slow to import
+
+    require_backbone(name)
+    # timm starts each residual branch at zero, and torchvision, which published recipes use, does not.
+    extra = {"zero_init_last": False} if timm.models.is_model_in_modules(name, ["resnet"]) else {}
+    try:
+        body = timm.create_model(name, pretrained, in_chans=channels, num_classes=outputs, **extra)  # type: ignore[arg-type]
+    except Exception as error:  # the hub's client raises many kinds
+        fix = "Check the network, or train without --pretrained." if pretrained else "Choose another --model."
+        raise InputError(f"{name} cannot be built: {str(error).partition(chr(10))[0]}. {fix}") from error
+    return body
+
+
+def require_backbone(name: str) -> None:
+    """Refuse all but timm's own names. It would take others for paths or for repositories to fetch."""
+    import timm
+
+    if ":" in name or not timm.is_model(name):
+        raise InputError(f"--model is {name!r}. Give triangulator, small, or one of timm's names, such as resnet18.")

@@ -1,0 +1,64 @@
+"""What is done to a picture on its way into a network: the transforms that users choose, and augmentation.
+
+Whatever moves pixels is a homography, so the camera can move with the picture. Crops are the rig's windows.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Transforms:
+    side: int  # of the square that the network sees
+    grey: bool = False
+    contrast: tuple[float, float] | None = None  # a range in training, and its middle when predicting
+    flip: bool = False
+
+
+def recolour(values: Tensor, transforms: Transforms, training: bool) -> Tensor:
+    """Apply grey and contrast, in place, to pictures (..., P, 4) of 0 to 255."""
+    if transforms.grey or transforms.contrast:
+        colour = values[..., :3]
+        grey = (LUMA[0] * colour[..., 0] + LUMA[1] * colour[..., 1] + LUMA[2] * colour[..., 2])[..., None]
+        colour = grey if transforms.grey else colour
+        if transforms.contrast:
+            (low, high), mean = transforms.contrast, grey.mean(-2, keepdim=True)
+            factor = low + (high - low) * (torch.rand_like(mean) if training else 0.5)
+            colour = (mean + factor * (colour - mean)).clamp(0, 255)
+        values[..., :3] = colour
+    return values
+
+
+def noise(like: Tensor, *more: int) -> Tensor:
+    """Return numbers from -1 to 1, in the shape of `like` with more axes."""
+    return torch.rand(*like.shape, *more, device=like.device) * 2 - 1
+
+
+def jitter(like: Tensor, turn: float = 0, zoom: float = 0, shift: Tensor | None = None, flip: bool = False) -> Tensor:
+    """Return a random similarity (..., 3, 3) of the square [-1, 1]² for each element of `like`."""
+    angle, scale, side = noise(like, 3).unbind(-1)
+    cos, sin = (1 + zoom * scale) * (turn * angle).cos(), (1 + zoom * scale) * (turn * angle).sin()
+    zero = torch.zeros_like(cos)
+    x, y = (zero, zero) if shift is None else shift.unbind(-1)
+    mirror = torch.where(side < 0, -1, 1) if flip else 1
+    return torch.stack([mirror * cos, -sin, x, mirror * sin, cos, y, zero, zero, zero + 1], -1).unflatten(-1, (3, 3))
+
+
+def undo(similarity: Tensor, spots: Tensor) -> Tensor:
+    """Return the spots (..., P, 2) that a similarity takes to these."""
+    linear = similarity[..., :2, :2]
+    return (spots - similarity[..., None, :2, 2]) @ linear / linear[..., :1, :].square().sum(-1, keepdim=True)
+
+
+def as_images(values: Tensor, gain: Tensor, bias: Tensor, side: int) -> Tensor:
+    """Turn pictures (..., side², 4), in place, into channels-last images, by a gain and a bias (..., 4).
+
+    They apply to the square root, which spends more of the range on a black hand.
+    """
+    gain, bias = (part.tile(side)[..., None, :] for part in (gain, bias))  # long rows vectorise
+    rows = values.view(*values.shape[:-2], side, side * 4).sqrt_().mul_(gain).add_(bias).clamp_(-3, 3)
+    return rows.view(-1, side, side, 4).permute(0, 3, 1, 2)

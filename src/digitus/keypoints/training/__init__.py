@@ -1,0 +1,1 @@
+"""The plan of a run, and the one loop that carries it out."""

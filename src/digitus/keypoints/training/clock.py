@@ -1,0 +1,22 @@
+"""The wall time of a run."""
+
+import math
+import time
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Clock:
+    started: float  # of `time.monotonic`
+    budget: float = math.inf  # seconds
+
+    @property
+    def timed(self) -> bool:
+        return self.budget < math.inf
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def deadline(self, share: float = 1) -> float:
+        """Return the moment by which this share of the budget is spent."""
+        return self.started + share * self.budget

@@ -1,0 +1,56 @@
+"""Which device a run uses, and at which precision."""
+
+import atexit
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+from accelerate.utils import AutocastKwargs, DistributedDataParallelKwargs, InitProcessGroupKwargs
+
+from digitus.errors import InputError
+
+TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # glibc's names for these options
+
+
+def choose_device(name: str) -> torch.device:
+    count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    offered = ["auto", "cpu", *(["cuda"] if count else []), *(f"cuda:{index}" for index in range(count))]
+    if name not in offered:
+        raise InputError(f"--device is {name!r}, and this machine offers {', '.join(offered)}.")
+    return torch.device(name if name != "auto" else "cuda" if count else "cpu")
+
+
+def choose_precision(device: torch.device) -> str:
+    """Return accelerate's name for the fastest precision that the hardware has, and does not merely emulate."""
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return "bf16" if major >= 8 else "fp16" if major >= 7 else "no"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
+
+
+@contextmanager
+def accelerated(device: torch.device, precision: str) -> Iterator[Accelerator]:
+    """Yield an accelerator, and leave the process's random state and accelerate's own as they were."""
+    if platform.libc_ver()[0] == "glibc":  # else every step hands its memory back, and faults it in again
+        ctypes.CDLL(None).mallopt(MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(TRIM_THRESHOLD, 512 << 20)
+    if device.index is not None:
+        torch.cuda.set_device(device)
+    handlers = [
+        AutocastKwargs(cache_enabled=False),  # a cache of cast weights would go stale in a CUDA graph
+        DistributedDataParallelKwargs(find_unused_parameters=True),  # such as the cameras, in a regressor
+        InitProcessGroupKwargs(timeout=timedelta(hours=6)),  # the others wait while one decodes
+    ]
+    try:
+        accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision=precision, kwargs_handlers=handlers)
+        if accelerator.num_processes > 1:
+            atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
+        with torch.random.fork_rng(devices=[accelerator.device] if device.type == "cuda" else []):
+            yield accelerator
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)  # or the next run could not choose otherwise

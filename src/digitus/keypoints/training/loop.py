@@ -1,0 +1,169 @@
+"""The training loop: steps, checks against the held-out samples, and checkpoints."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+
+from digitus import progress
+from digitus.errors import DivergedError, InputError, StoppedError
+from digitus.keypoints.metrics import MILLIMETRES, Score, score
+from digitus.keypoints.models.pipeline import Answer, Pipeline
+from digitus.keypoints.run import DESCRIPTION, HISTORY, write_history
+from digitus.keypoints.training.checkpoint import Checkpoint
+from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.training.optimizers import memory_of
+from digitus.keypoints.training.samples import Samples
+from digitus.keypoints.training.steps import Stepper
+
+CLOSING_SECONDS = 0.8  # for leaving Python
+FEWEST_STEPS = 10
+REPORT_SECONDS = 0.5
+CHECKPOINT_SECONDS = 100
+CHECKPOINT_SHARE = 0.09
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    """Carries a checkpoint to the end of its plan. Of several processes, the first keeps the time and writes."""
+
+    def __init__(
+        self, pipeline: Pipeline, samples: Samples, checkpoint: Checkpoint, accelerator: Accelerator, folder: Path
+    ) -> None:
+        self.pipeline, self.accelerator, self.folder = pipeline.to(accelerator.device).train(), accelerator, folder
+        self.checkpoint, self.record = checkpoint, checkpoint.record
+        self.stepper = Stepper(pipeline.network, samples, checkpoint, accelerator)
+        self.checking = self.saving = 0.0  # how long these last took, which is what the end of the run will take
+
+    def run(self, clock: Clock) -> Score | None:
+        """Train, and return the held-out error if this is the first process and there is one."""
+        record, plan, leading = self.record, self.record.plan, self.accelerator.is_main_process
+        began, first = time.monotonic(), record.done
+        reported, saved, saved_at = began, began, first
+        with stop_requests() as asked_to_stop:
+            while True:
+                self.stepper.take(record.step, record.done)
+                record.step += 1
+                now = time.monotonic()
+                if plan.steps:
+                    done = record.step / plan.steps
+                else:
+                    span = clock.deadline() - began - CLOSING_SECONDS - self.checking - self.saving
+                    share = min((now - began) / max(span, 1e-9), self.stepper.taken / FEWEST_STEPS)
+                    done = first + (1 - first) * share
+                record.done, stop = self.agree(done if leading else 0, asked_to_stop.is_set())
+                if record.done >= 1:
+                    break
+                if leading:
+                    if record.done * plan.checks >= len(record.history) + 1 - 1e-9:
+                        self.check(clock)
+                    if stop or now - saved > CHECKPOINT_SECONDS or record.done - saved_at >= CHECKPOINT_SHARE:
+                        self.save(clock)
+                        saved, saved_at = now, record.done
+                    if now - reported > REPORT_SECONDS:
+                        self.report()
+                        reported = now
+                if stop:
+                    raise StoppedError(f"Stopped at {record.done:.0%}. The same command with --resume goes on.")
+        progress.report("Training", 1)
+        return self.check(clock) if leading else None
+
+    def agree(self, done: float, stop: bool) -> tuple[float, bool]:
+        """Give every process the same progress, and the same answer to whether to stop."""
+        if self.accelerator.num_processes == 1:
+            return done, stop
+        shared = torch.tensor([done, stop], dtype=torch.float64, device=self.accelerator.device)
+        torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX)
+        return float(shared[0]), bool(shared[1])
+
+    def recent(self) -> tuple[float, float]:
+        """Return the training loss and RMSE in mm since the last check."""
+        loss, squared_error, steps = self.stepper.totals.tolist()
+        if not math.isfinite(loss + squared_error):
+            raise self.diverged()
+        millimetres = float(self.pipeline.scale) * MILLIMETRES[self.record.settings.label_unit]
+        return loss / max(steps, 1), math.sqrt(squared_error / max(steps, 1)) * millimetres
+
+    def diverged(self) -> DivergedError:
+        return DivergedError(
+            f"Training diverged by step {self.record.step}. Give an --lr below {self.record.plan.lr:g}."
+        )
+
+    def report(self) -> None:
+        _, rmse_mm = self.recent()
+        held_out = self.record.history[-1].get("held_out_rmse_mm") if self.record.history else None
+        errors = [f"{name} {value:.2f} mm" for name, value in (("RMSE", rmse_mm), ("held out", held_out)) if value]
+        progress.report("Training", self.record.done, ", ".join(errors))
+
+    @torch.no_grad()
+    def check(self, clock: Clock) -> Score | None:
+        """Score the held-out samples as a user would get them, scale sigma to the errors, and add to the history."""
+        began, record, samples, pipeline = time.monotonic(), self.record, self.stepper.samples, self.pipeline
+        loss, rmse_mm = self.recent()
+        self.stepper.totals.zero_()
+        answers, labels = [], []
+        pipeline.eval()
+        places = torch.arange(samples.training, len(samples.rows), device=samples.store.device)
+        for some in places.split(len(self.stepper.places)):
+            pictures, motion, present, scaled = self.stepper.batch(some)
+            answers.append(pipeline.answer(pictures, present, motion))
+            labels.append(scaled * pipeline.scale + pipeline.centre)
+        pipeline.train()
+        answer, truth = Answer(*map(torch.cat, zip(*answers, strict=True))), torch.cat(labels)
+        if not answer.points.square().isfinite().all():
+            raise self.diverged()
+        pipeline.sigma_scale *= (((answer.points - truth).abs() / answer.sigma).nanquantile(0.95) / 2).clamp(min=1e-6)
+        epoch = record.step * record.plan.batch_size / self.stepper.count
+        row = {"step": record.step, "epoch": round(epoch, 2), "seconds": round(clock.elapsed(), 1)}
+        record.history.append(row | {"train_loss": loss, "train_rmse_mm": rmse_mm})
+        held_out = None
+        if not record.settings.merge_validation:
+            held_out = score(answer.points.cpu().numpy(), truth.cpu().numpy(), record.settings.label_unit)
+            record.history[-1]["held_out_rmse_mm"] = held_out.rmse_mm
+        if record.settings.tensorboard:
+            write_tensorboard(self.folder / "tensorboard", record.history[-1])
+        self.checking = time.monotonic() - began
+        return held_out
+
+    def save(self, clock: Clock) -> None:
+        began, checkpoint, scaler = time.monotonic(), self.checkpoint, self.accelerator.scaler
+        self.recent()  # a run that has diverged is not worth keeping
+        self.record.seconds, self.record.scaler = clock.elapsed(), scaler.state_dict() if scaler else {}
+        checkpoint.weights, checkpoint.optimizer = self.pipeline.state_dict(), memory_of(self.stepper.optimizer)
+        checkpoint.extras["totals"] = self.stepper.totals
+        try:
+            checkpoint.save(self.folder)
+            if not (self.folder / DESCRIPTION).exists():  # a run that is being replaced stays whole until then
+                write_history(self.folder / HISTORY, self.record.history)
+        except InputError as error:
+            log.warning(f"{error} Training goes on, and the last checkpoint stands.")
+        self.saving = time.monotonic() - began
+
+
+def write_tensorboard(folder: Path, row: dict[str, float]) -> None:
+    from torch.utils.tensorboard import SummaryWriter  # an optional dependency
+
+    with SummaryWriter(str(folder), purge_step=int(row["step"])) as writer:
+        for name in row.keys() - {"step"}:
+            writer.add_scalar(name, row[name], row["step"])
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Turn Ctrl-C and SIGTERM into an event, so that the step in hand is finished and saved."""
+    asked = threading.Event()
+    kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {kind: signal.signal(kind, lambda *_: asked.set()) for kind in kinds}
+    try:
+        yield asked
+    finally:
+        for kind, handler in before.items():
+            signal.signal(kind, handler)

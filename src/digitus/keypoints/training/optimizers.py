@@ -1,0 +1,70 @@
+"""The optimiser for a network, and its schedule."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from digitus.keypoints.models.layers import Head
+from digitus.keypoints.models.network import Network
+from digitus.keypoints.training.muon import Muon
+from digitus.keypoints.training.plan import Plan
+
+CAMERA_RATE = 3e-4
+
+
+def make_optimizer(network: Network, plan: Plan, graphed: bool) -> torch.optim.Optimizer:
+    """Return an optimiser whose groups each know their `peak` rate."""
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    hidden = {id(layer.weight) for layer in layers[:-1] if not isinstance(layer, Head)}
+    weights = [weight for weight in network.parameters() if weight is not network.rig.cameras]
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in weights if id(weight) in hidden], "peak": plan.lr, "hidden": True},
+        {"params": [weight for weight in weights if id(weight) not in hidden], "peak": plan.lr},
+        {"params": [network.rig.cameras], "peak": CAMERA_RATE, "weight_decay": 0.0},
+    ]
+    for group in groups if graphed else ():  # a CUDA graph sees only tensors change
+        group["lr"] = torch.zeros((), device=network.rig.cameras.device)
+    match plan.optimizer:
+        case "muon":
+            return Muon(groups, plan.momentum, capturable=graphed)
+        case "adam":
+            return torch.optim.Adam(groups, betas=(plan.momentum, 0.999), fused=True)
+        case "adamw":
+            return torch.optim.AdamW(groups, betas=(plan.momentum, 0.999), fused=True)
+        case "sgd":
+            return torch.optim.SGD(groups, momentum=plan.momentum)
+        case "rmsprop":
+            return torch.optim.RMSprop(groups, momentum=plan.momentum)
+        case _:
+            return torch.optim.Adagrad(groups)
+
+
+def set_rates(optimizer: torch.optim.Optimizer, schedule: str, done: float) -> None:
+    """All schedules but the constant one rise briefly, and fall to zero."""
+    falling = min(1, (1 - done) / 0.7) if schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
+    share = 1 if schedule == "constant" else min(done / 0.03 + 0.01, falling)
+    for group in optimizer.param_groups:
+        if isinstance(group["lr"], Tensor):
+            group["lr"].fill_(share * group["peak"])
+        else:
+            group["lr"] = share * group["peak"]
+
+
+def memory_of(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """Return what the optimiser remembers, under flat names."""
+    state = optimizer.state_dict()["state"]
+    return {f"{index}.{name}": value for index, values in state.items() for name, value in values.items()}
+
+
+def remind(optimizer: torch.optim.Optimizer, memory: dict[str, Tensor]) -> None:
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    state: dict[int, dict[str, Tensor]] = {}
+    for key, value in memory.items():
+        index, name = key.split(".")
+        weight = weights[int(index)]
+        # Fused kernels walk memory, so what goes with a channels-last weight must be channels-last too.
+        laid_out = torch.empty_like(weight).copy_(value) if value.shape == weight.shape else value.clone()
+        state.setdefault(int(index), {})[name] = laid_out
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

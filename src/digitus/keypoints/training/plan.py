@@ -1,0 +1,58 @@
+"""What is decided once, at the start of a run, from the settings, the data and the hardware."""
+
+import math
+from dataclasses import dataclass
+
+from digitus.errors import InputError
+from digitus.keypoints.models.pipeline import OWN, SMALL, TRIANGULATOR
+from digitus.keypoints.models.transforms import Transforms
+from digitus.keypoints.training.settings import Settings
+
+DEFAULT_STEPS = 4000
+RATES = {"muon": 4e-3, "adam": 1e-3, "adamw": 1e-3, "sgd": 1e-2, "adagrad": 1e-2, "rmsprop": 1e-3}
+MOMENTA = {"muon": 0.95, "adam": 0.9, "adamw": 0.9, "sgd": 0.9}
+SIDES = {TRIANGULATOR: 96, SMALL: 112}
+
+
+@dataclass(frozen=True)
+class Plan:
+    precision: str  # at the start: a run that resumes on other hardware takes what that has
+    optimizer: str
+    lr: float
+    momentum: float
+    batch_size: int  # over all processes
+    steps: int | None  # None where the clock ends the run
+    checks: int  # how often the held-out frames are scored
+
+
+def make_plan(settings: Settings, samples: int, precision: str, gpus: int) -> Plan:
+    ours = settings.model in SIDES
+    optimizer = settings.optimizer or ("muon" if ours else "adamw")
+    batch_size = settings.batch_size or (64 * gpus if gpus else 16)
+    steps = math.ceil(settings.epochs * samples / batch_size) if settings.epochs else DEFAULT_STEPS
+    return Plan(
+        precision,
+        optimizer,
+        settings.lr or RATES[optimizer],
+        MOMENTA.get(optimizer, 0.0) if settings.momentum is None else settings.momentum,
+        batch_size,
+        None if settings.minutes else steps,
+        settings.epochs or min(max(5, round(settings.minutes or 0)), 100),
+    )
+
+
+def choose_transforms(settings: Settings) -> Transforms:
+    side = (
+        settings.resize or SIDES.get(settings.model) or (224 if settings.model == OWN else trained_side(settings.model))
+    )
+    if settings.model in SIDES and side % 16:
+        raise InputError(f"--resize is {side}, and the {settings.model} model needs a multiple of 16.")
+    return Transforms(side, settings.grey, settings.contrast, settings.flip)
+
+
+def trained_side(name: str) -> int:
+    """Return the size that one of timm's backbones is made for."""
+    import timm  # slow to import
+
+    config = timm.models.get_pretrained_cfg(name.partition(".")[0])
+    return config.input_size[-1] if config else 224

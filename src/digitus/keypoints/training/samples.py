@@ -1,0 +1,161 @@
+"""From a dataset to what the loop trains on: split, decoded, steadied, and with labels centred and scaled."""
+
+import logging
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from digitus import progress
+from digitus.errors import InputError
+from digitus.keypoints.data.cache import FEWEST, cached
+from digitus.keypoints.data.dataset import Dataset, find_name
+from digitus.keypoints.data.decoding import Decoded, in_threads
+from digitus.keypoints.data.splits import by_novelty, split, spread_out
+from digitus.keypoints.geometry.steadying import Steadier
+from digitus.keypoints.models.intake import Intake, View, measure_view
+from digitus.keypoints.models.pipeline import steady
+from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.training.settings import Settings
+
+DECODING_SHARE = 1 / 3  # of a time budget, by which decoding ends
+STEADYING_SHARE = 1 / 2
+MEASURED_FRAMES = 24
+BACKGROUND_FRAMES = 96
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The rows of a run: first those to train on, then those held out, each in time order."""
+
+    rows: np.ndarray  # (M,) in the dataset
+    training: int  # how many come first
+    digests: np.ndarray  # (M,)
+    store: Tensor  # pictures, mapped from the cache
+    slots: Tensor  # (M,) in the store
+    present: Tensor  # (M, V)
+    motion: Tensor  # (M, V, 3, 3)
+    labels: Tensor  # (M, K, 3), less `centre` and over `scale`
+    centre: Tensor
+    scale: Tensor
+
+    def take(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return a batch: pictures, motion, who is present, and labels."""
+        return (
+            self.store.index_select(0, self.slots[places]),
+            self.motion[places],
+            self.present[places],
+            self.labels[places],
+        )
+
+    def to(self, device: torch.device) -> "Samples":
+        names = ("store", "slots", "present", "motion", "labels")
+        return replace(self, **{name: getattr(self, name).to(device) for name in names})
+
+
+def decode(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake, Decoded, list[np.ndarray]]:
+    """Split the data, measure the views on the training frames, and decode as much as there is time for."""
+    parts = list(split(dataset, at_random=settings.split == "random"))
+    intake = Intake(measure_views(dataset, parts[0], settings))
+    # Each part by novelty, and the parts in step, so that stopping anywhere leaves enough of both.
+    order = np.concatenate([rows[by_novelty(dataset.labels[rows])] for rows in parts])
+    order = order[np.argsort(np.concatenate([np.arange(len(rows)) / len(rows) for rows in parts]), stable=True)]
+    return intake, cached(dataset, intake, order, clock.deadline(DECODING_SHARE)), parts
+
+
+def prepare(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake, Steadier | None, Samples]:
+    """Make the samples for a new run. A time budget may thin them."""
+    intake, decoded, parts = decode(dataset, settings, clock)
+    ready = decoded.rows[decoded.present.any(1).numpy()]
+    train, held_out = (rows[np.isin(rows, ready)] for rows in parts)
+    if not (len(train) and len(held_out)):
+        raise InputError(f"{dataset.source} has too few samples with both a frame and a label to train on.")
+    samples = select(dataset, decoded, np.concatenate([train, held_out]), len(train))
+    steadier = fit_steadier(intake, samples) if settings.steady else None
+    if steadier is not None:
+        order = np.concatenate([np.arange(len(train), len(samples.rows)), by_novelty(dataset.labels[train])])
+        kept = np.sort(measure_motion(steadier, samples, order, clock.deadline(STEADYING_SHARE)))
+        samples = select(dataset, decoded, samples.rows[kept], len(kept) - len(held_out), samples.motion[kept])
+    wanted = sum(map(len, parts))
+    if clock.timed and (not np.isin(np.concatenate(parts), decoded.rows).all() or samples.training < len(train)):
+        log.warning(
+            f"Preparing all {wanted} samples would take too much of the time, so they are thinned to "
+            f"{len(samples.rows)}, near-duplicates first. Another run goes on from what is cached."
+        )
+    return intake, steadier, samples
+
+
+def select(
+    dataset: Dataset, decoded: Decoded, rows: np.ndarray, training: int, motion: Tensor | None = None
+) -> Samples:
+    """Return these rows as samples, which are still unless their motion is given."""
+    slots = np.full(len(dataset), len(decoded.rows))
+    slots[decoded.rows] = np.arange(len(decoded.rows))
+    slots, labels = slots[rows], torch.from_numpy(dataset.labels[rows])
+    centre, scale = spread_of(labels[:training], dataset)
+    present = decoded.present[slots]
+    return Samples(
+        rows,
+        training,
+        decoded.digests[slots],
+        decoded.pictures,
+        torch.from_numpy(slots),
+        present,
+        torch.eye(3).repeat(*present.shape, 1, 1) if motion is None else motion,
+        ((labels - centre) / scale).float(),
+        centre,
+        scale,
+    )
+
+
+def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> list[View]:
+    chosen = {find_name(name, dataset.cameras, "--views") for name in settings.views or dataset.cameras}
+    views = []
+    for place in sorted(chosen):
+        camera = dataset.cameras[place]
+        kinds = {kind: rows[dataset.recorded[rows, place, axis]] for axis, kind in enumerate(("rgb", "depth"))}
+        if not any(map(len, kinds.values())):
+            raise InputError(f"{dataset.source}: camera {camera!r} has no training frames. Remove its columns.")
+        unwanted = {kind: None for kind in kinds if settings.inputs not in ("both", kind)}
+        some = {row for kind in kinds.keys() - unwanted for row in spread_out(kinds[kind], MEASURED_FRAMES)}
+        if some:
+            frames = (dataset.read(row, [camera])[0]._replace(**unwanted) for row in sorted(some))  # type: ignore[arg-type]
+            views.append(measure_view(camera, list(frames)))
+    if not views:
+        raise InputError(f"--inputs is {settings.inputs}, and no camera that is used has it. Give --inputs both.")
+    return views
+
+
+def spread_of(labels: Tensor, dataset: Dataset) -> tuple[Tensor, Tensor]:
+    """Return the labels' centre, and their typical distance from it along an axis."""
+    for name, known in zip(dataset.keypoints, labels.isfinite().any(0), strict=True):
+        if not known.all():
+            raise InputError(f"{dataset.source}: {name!r} has no label among the training samples. Remove its columns.")
+    centre = labels.nanmean((0, 1)).float()
+    scale = (labels - centre).square().nanmean().sqrt().float()
+    if not scale > 1e-6 * centre.abs().max():
+        raise InputError(f"{dataset.source}: every label is the same point, so there is nothing to learn.")
+    return centre, scale
+
+
+def fit_steadier(intake: Intake, samples: Samples) -> Steadier | None:
+    pictures, _, present, labels = samples.take(spread_out(torch.arange(samples.training), BACKGROUND_FRAMES))
+    steadier = Steadier(intake.sizes)
+    steadier.fit(pictures, present, labels)
+    return steadier if steadier.enabled.any() else None
+
+
+def measure_motion(steadier: Steadier, samples: Samples, order: np.ndarray, deadline: float) -> np.ndarray:
+    """Fill in the samples' motion in this order, and return the places for which there was time."""
+    done, least = 0, len(samples.rows) - samples.training + FEWEST
+    for motion in in_threads(lambda places: steady(steadier, samples.take(torch.from_numpy(places))[0]), order):
+        samples.motion[order[done : done + len(motion)]] = motion
+        done += len(motion)
+        if done >= least and time.monotonic() > deadline:
+            break
+        progress.report("Steadying", done / len(order))
+    return order[:done]

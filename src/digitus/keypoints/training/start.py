@@ -1,0 +1,101 @@
+"""The first checkpoint of a run: all that is measured and decided before the first step."""
+
+import logging
+from importlib.util import find_spec
+
+import torch
+from accelerate import Accelerator
+from torch import nn
+
+from digitus.errors import InputError
+from digitus.keypoints.data.dataset import Dataset
+from digitus.keypoints.metrics import MILLIMETRES
+from digitus.keypoints.models.pipeline import OWN, SMALL, TRIANGULATOR, Blueprint, Pipeline
+from digitus.keypoints.models.regressor import Regressor, require_backbone
+from digitus.keypoints.models.triangulator import Widths
+from digitus.keypoints.training.checkpoint import Checkpoint, Record
+from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.training.plan import choose_transforms, make_plan
+from digitus.keypoints.training.samples import Samples, prepare
+from digitus.keypoints.training.settings import Settings
+from digitus.keypoints.training.survey import survey
+
+log = logging.getLogger(__name__)
+
+
+def require_workable(settings: Settings) -> None:
+    """Refuse, before any data is read, settings that are valid each but cannot work."""
+    if settings.model not in (TRIANGULATOR, SMALL, OWN):
+        require_backbone(settings.model)
+    elif settings.pretrained:
+        raise InputError(f"--pretrained is for timm's backbones, and --model is {settings.model}.")
+    if settings.tensorboard and not find_spec("tensorboard"):
+        raise InputError("--tensorboard needs its package: pip install tensorboard")
+    choose_transforms(settings)
+
+
+def start(
+    dataset: Dataset, settings: Settings, module: nn.Module | None, clock: Clock, accelerator: Accelerator
+) -> Checkpoint:
+    intake, steadier, samples = prepare(dataset, settings, clock)
+    transforms = choose_transforms(settings)
+    rig = survey(samples, intake, settings, transforms)
+    widths = (Widths() if rig.found.any() else Widths(close_up=())) if settings.model == TRIANGULATOR else None
+    cameras, keypoints = tuple(dataset.cameras), tuple(dataset.keypoints)
+    blueprint = Blueprint(cameras, intake.views, keypoints, steadier is not None, transforms, settings.model, widths)
+    torch.default_generator.manual_seed(settings.seed)
+    pipeline = Pipeline(blueprint, module, settings.pretrained)
+    pipeline.steadier, pipeline.network.rig = steadier, rig
+    pipeline.centre, pipeline.scale = samples.centre, samples.scale
+    if isinstance(pipeline.network, Regressor):
+        if settings.target == "mm":
+            pipeline.network.gain = 1 / (MILLIMETRES[settings.label_unit] * samples.scale)
+            pipeline.network.offset = -samples.centre / samples.scale
+        require_fit(pipeline, samples)
+    describe(pipeline, samples, settings)
+
+    count = len(samples.rows) if settings.merge_validation else samples.training
+    gpus = accelerator.num_processes if accelerator.device.type == "cuda" else 0
+    record = Record(
+        settings=settings,
+        plan=make_plan(settings, count, str(accelerator.mixed_precision), gpus),
+        blueprint=blueprint,
+        data=dataset.digest(),
+        rows=samples.rows.tolist(),
+        training=samples.training,
+        digests=samples.digests.tolist(),
+    )
+    return Checkpoint(record, pipeline.state_dict(), {"motion": samples.motion, "totals": torch.zeros(3)})
+
+
+@torch.no_grad()
+def require_fit(pipeline: Pipeline, samples: Samples) -> None:
+    """Try a regressor once, since others' networks have demands of their own."""
+    blueprint, (*inputs, labels) = pipeline.blueprint, samples.take(torch.arange(2))
+    try:
+        shape = pipeline.eval().network(*inputs).mean.shape
+        cause = f"it gives {3 * shape[1]}"
+    except (RuntimeError, AssertionError, ValueError) as error:
+        shape, cause = None, str(error).partition("\n")[0]
+    if shape != labels.shape:
+        side, channels = blueprint.transforms.side, len(pipeline.network.channels)  # type: ignore[arg-type]
+        raise InputError(
+            f"The model must take (B, {channels}, {side}, {side}) to {labels[0].numel()} numbers a sample, but "
+            f"{cause}. Change the model, or --resize."
+        )
+
+
+def describe(pipeline: Pipeline, samples: Samples, settings: Settings) -> None:
+    rig, held_out = pipeline.network.rig, len(samples.rows) - samples.training
+    if settings.model == TRIANGULATOR:
+        log.info(f"Found {int(rig.found.sum())} of {len(rig.found)} cameras.")
+    for view, found, tried in zip(pipeline.blueprint.views, rig.found, rig.likeness != 0, strict=True):
+        if not found and (tried or settings.model == TRIANGULATOR):
+            log.warning(f"No fixed camera explains view {view.name!r}, so the model learns from its whole picture.")
+    if settings.merge_validation:
+        log.info(f"Training on all {len(samples.rows)} samples, so there will be no held-out error.")
+    else:
+        log.info(f"Training on {samples.training} samples, and holding out {held_out}.")
+    metres = float(samples.scale) * MILLIMETRES[settings.label_unit] / 1000
+    if metres > 5:
+        log.warning(f"The labels spread over {metres:.0f} metres. If that is wrong, give --label-unit.")

@@ -1,0 +1,16 @@
+import numpy as np
+from PIL import Image
+
+from digitus.keypoints import demo
+
+
+def test_the_demo_trains_reports_and_draws_beside_an_earlier_demo(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, value in {"TRAIN": 300, "TEST": 8, "SIDE": 64}.items():
+        monkeypatch.setattr(demo, name, value)
+    (tmp_path / "digitus-demo").mkdir()
+    status, out, _ = command("demo", "--minutes", 0.1)
+    assert status == 0 and "Held out: RMSE" in out
+    picture = np.asarray(Image.open(tmp_path / "digitus-demo-2" / "predictions.png").convert("RGB"))
+    assert (picture == (0xE8, 0x20, 0x2A)).all(-1).any()  # the colour of a prediction
+    assert command("demo", "--out", "digitus-demo-2")[0] == 2

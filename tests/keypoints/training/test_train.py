@@ -1,0 +1,173 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch import nn
+
+import digitus
+from digitus import InputError
+from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
+from digitus.keypoints.geometry.cameras import project
+from digitus.keypoints.training import samples
+from digitus.keypoints.training.clock import Clock
+
+QUICK = {"model": "small", "resize": 32, "steady": False, "crop": "whole"}
+
+
+def rmse_of_the_mean_mm(labels):
+    return 1000 * np.sqrt(np.mean((labels - labels.mean(0)) ** 2))
+
+
+def camera_errors(run, labels):
+    points = torch.tensor(labels).float().view(-1, 3)
+    found = [torch.tensor(camera["matrix"]) for camera in json.loads((run.folder / "cameras.json").read_text())]
+    true = [camera_matrix(position, 96) for position in CAMERAS.values()]
+    return (project(torch.stack(found), points) - project(torch.stack(true), points)).norm(dim=-1).mean(1)
+
+
+def test_the_cameras_are_found_from_the_data(run, frames):
+    assert camera_errors(run, frames[2]).max() < 1
+
+
+def test_the_camera_moves_with_a_crop_and_a_flip(scene, frames, tmp_path):
+    run = digitus.train(scene, tmp_path, epochs=6, crop="top=4:0:90:80", flip=True, resize=64)
+    assert camera_errors(run, frames[2]).max() < 1.5
+    assert run.held_out.rmse_mm < 0.2 * rmse_of_the_mean_mm(frames[2])
+
+
+def test_where_no_camera_explains_the_labels_it_says_so_and_still_learns(edited, tmp_path, caplog):
+    def distances(_, row):  # which no projection gives
+        reach = [
+            str(np.linalg.norm([float(row[f"{finger}_{axis}"]) for axis in "xyz"]))
+            for finger in ("index", "ring", "thumb")
+        ]
+        return {"top_rgb": row["top_rgb"], **dict(zip(("reach_x", "reach_y", "reach_z"), reach, strict=True))}
+
+    run = digitus.train(edited(distances, count=400), tmp_path / "run", epochs=20)
+    assert "No fixed camera explains view 'top'" in caplog.text and run.cameras()[0]["matrix"] is None
+    assert run.held_out.rmse_mm < 0.5 * run.history()[0]["train_rmse_mm"]
+
+
+def test_cameras_of_any_size_and_kind_train_through_gaps_in_frames_and_labels(edited, frames, tmp_path):
+    def rough(number, row):
+        wide = tmp_path / f"{number}.png"
+        Image.open(row["top_rgb"]).resize((500, 300)).save(wide, compress_level=0)
+        row = {name: cell for name, cell in row.items() if name not in ("left_rgb", "right_depth")}
+        return (
+            row | {"top_rgb": wide} | ({("right_rgb", "top_depth", "ring_y")[number % 7]: ""} if number % 7 < 3 else {})
+        )
+
+    run = digitus.train(edited(rough, count=240), tmp_path / "run", epochs=10)
+    assert [view.shape for view in run.pipeline.blueprint.views] == [(150, 250), (96, 96), (96, 96)]
+    assert run.held_out.rmse_mm < 0.3 * rmse_of_the_mean_mm(frames[2])
+    points = torch.tensor(frames[2]).float().view(-1, 3)
+    true = (project(camera_matrix(CAMERAS["top"], 96), points) + 0.5) * torch.tensor([500, 300]) / 96 - 0.5
+    assert (project(torch.tensor(run.cameras()[0]["matrix"]), points) - true).norm(dim=-1).mean() < 6
+
+
+def test_the_same_seed_gives_the_same_model_and_the_callers_seed_is_left_alone(edited, tmp_path):
+    state = torch.get_rng_state()
+    for name, seed in {"a": 1, "b": 1, "c": 2}.items():
+        digitus.train(edited(), tmp_path / name, epochs=2, seed=seed)
+    a, b, c = ((tmp_path / name / "model.safetensors").read_bytes() for name in "abc")
+    assert a == b != c
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_held_out_samples_leave_no_trace_in_the_model(edited, scene, tmp_path):
+    def spoil(number, row):  # of 40 rows, these four are held out
+        return 18 <= number < 22 and row | {"top_rgb": row["left_rgb"], "top_depth": row["left_depth"], "ring_x": 0.5}
+
+    one = digitus.train(edited(), tmp_path / "one", epochs=1).pipeline
+    other = digitus.train(edited(spoil), tmp_path / "other", epochs=1).pipeline
+    assert one.blueprint == other.blueprint
+    assert [name for name, value in one.state_dict().items() if not torch.equal(value, other.state_dict()[name])] == [
+        "sigma_scale"
+    ]
+
+
+def test_slow_decoding_thins_the_frames_and_says_so(edited, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(Clock, "deadline", lambda clock, share=1: 0)
+    run = digitus.train(edited(count=300), tmp_path / "run", minutes=1, **QUICK)
+    assert f"thinned to {samples.FEWEST}" in caplog.text
+    assert len(run.trained_on()) + run.held_out.samples == samples.FEWEST
+
+
+def test_the_label_unit_changes_only_what_is_printed(edited, tmp_path):
+    metres, millimetres = (
+        digitus.train(edited(), tmp_path / unit, epochs=1, label_unit=unit, **QUICK) for unit in ("m", "mm")
+    )
+    assert metres.held_out.rmse_mm == pytest.approx(1000 * millimetres.held_out.rmse_mm)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimizer": "muon", "schedule": "cosine"},
+        {"optimizer": "adam", "loss": "mse", "target": "mm", "lr": 0.01},
+        {"optimizer": "adamw", "loss": "huber", "mixed_precision": False},
+        {"optimizer": "sgd", "momentum": 0.95, "lr": 0.05},
+        {"optimizer": "adagrad", "schedule": "constant"},
+        {"optimizer": "rmsprop", "loss": "l1", "crop": "auto"},
+    ],
+    ids=lambda options: options["optimizer"],
+)
+def test_every_optimiser_schedule_and_loss_learns(scene, frames, tmp_path, options):
+    run = digitus.train(scene, tmp_path, epochs=8, **QUICK | options)
+    assert run.held_out.rmse_mm < 0.7 * rmse_of_the_mean_mm(frames[2])
+    assert [round(row["epoch"]) for row in run.history()] == list(range(1, 9))
+
+
+@pytest.mark.parametrize("model", ["resnet18", "resnet50", "resnet152", "densenet121", "inception_v3"])
+def test_timms_backbones_train_and_load(edited, frames, tmp_path, model):
+    options = {"model": model, "resize": 96 if model == "inception_v3" else 32, "lr": 1e-4}
+    run = digitus.train(edited(count=16), tmp_path / "run", epochs=1, **QUICK | options)
+    loaded = digitus.load(run.folder)
+    assert np.isfinite(loaded.predict(frames[0][0], frames[1][0]).points).all()
+    torch.testing.assert_close(loaded.run.pipeline.state_dict(), run.pipeline.state_dict(), check_stride=False)
+    if model == "resnet50":  # as in torchvision, and not zero
+        assert loaded.run.pipeline.network.body.layer1[0].bn3.weight.mean() > 0.9
+
+
+def test_pretrained_weights_are_those_of_the_hub_and_loading_needs_no_network(edited, tmp_path, monkeypatch):
+    import timm
+
+    try:
+        published = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    except Exception as error:
+        pytest.skip(f"the weights cannot be downloaded: {error}")
+    options = {"model": "resnet18.a1_in1k", "pretrained": True, "lr": 1e-6}
+    digitus.train(edited(count=16), tmp_path / "run", epochs=1, **QUICK | options)
+    monkeypatch.delattr(timm.models._builder, "load_pretrained")
+    ours = digitus.load(tmp_path / "run").run.pipeline.network.body
+    torch.testing.assert_close(ours.layer3[0].conv1.weight, published.layer3[0].conv1.weight, atol=1e-4, rtol=0)
+
+
+def test_a_users_module_trains_and_is_needed_to_load(scene, frames, tmp_path):
+    def mine(outputs=12):
+        return nn.Sequential(nn.Flatten(), nn.Linear(12 * 32 * 32, outputs))
+
+    with pytest.raises(InputError, match=r"\(B, 12, 32, 32\) to 12 numbers a sample, but it gives 9"):
+        digitus.train(scene, tmp_path / "run", **QUICK | {"model": mine(9)})
+    digitus.train(scene, tmp_path / "run", epochs=8, **QUICK | {"model": mine()})
+    with pytest.raises(InputError, match=r"digitus\.load\(run, module\)"):
+        digitus.load(tmp_path / "run")
+    error_mm = 1000 * (digitus.load(tmp_path / "run", mine()).predict(*frames[:2]).points - frames[2])
+    assert np.sqrt(np.mean(error_mm**2)) < 0.7 * rmse_of_the_mean_mm(frames[2])
+
+
+def test_a_runs_settings_file_gives_the_same_run_and_its_history_reaches_tensorboard(command, edited, tmp_path):
+    first = digitus.train(edited(), tmp_path / "a", epochs=2, flip=True, split="random", tensorboard=True, **QUICK)
+    assert command("train", edited(), "--out", tmp_path / "b", "--config", tmp_path / "a" / "settings.toml")[0] == 0
+    assert digitus.load(tmp_path / "b").run.held_out == first.held_out
+    logged = EventAccumulator(str(tmp_path / "a" / "tensorboard")).Reload().Scalars("held_out_rmse_mm")
+    assert [event.value for event in logged] == pytest.approx([row["held_out_rmse_mm"] for row in first.history()])
+
+
+def test_merging_the_validation_samples_trains_on_all_and_claims_no_error(edited, tmp_path):
+    digitus.train(edited(), tmp_path / "run", epochs=1, merge_validation=True, **QUICK)
+    run = digitus.load(tmp_path / "run").run
+    assert (len(run.trained_on()), run.held_out) == (40, None)
