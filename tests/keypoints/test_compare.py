@@ -24,6 +24,7 @@ def test_a_grid_is_ranked_a_diverged_run_is_a_row_and_nothing_runs_twice(command
 
     monkeypatch.delattr(Stepper, "take")
     assert command(*arguments)[:2] == (0, out)
+    monkeypatch.undo()
     status, _, error = command(*arguments, "--flip")
     assert status == 2 and "--flip False, and not True" in error
 

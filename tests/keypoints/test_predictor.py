@@ -1,8 +1,11 @@
+import cv2
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import digitus
 from digitus import InputError
+from digitus.keypoints.demo_scene import FOCAL
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +52,16 @@ def test_the_others_carry_on_when_a_frame_is_dropped(model, frames):
 
 def test_a_camera_bumped_after_training_is_steadied(model, frames):
     rgb, depth, labels = frames
-    bumped = model.predict(*(np.roll(array, (3, -4), (2, 3)) for array in (rgb, depth))).points
+    lens = np.array([[48 * FOCAL, 0, 47.5], [0, 48 * FOCAL, 47.5], [0, 0, 1]])
+    turn = lens @ Rotation.from_rotvec([1.2, -1.4, 0.8], degrees=True).as_matrix() @ np.linalg.inv(lens)
+
+    def bump(views, flags):
+        warped = [cv2.warpPerspective(one, turn, (96, 96), None, flags, cv2.BORDER_REPLICATE) for one in views[:, 0]]
+        return [np.array(warped), views[:, 1], views[:, 2]]
+
+    bumped = model.predict(bump(rgb, cv2.INTER_CUBIC), bump(depth, cv2.INTER_NEAREST)).points
     before = np.median(distance_mm(model.predict(rgb, depth).points, labels))
-    assert np.median(distance_mm(bumped, labels)) < 1.3 * before  # five pixels would be 15 mm
+    assert np.median(distance_mm(bumped, labels)) < 1.5 * before  # the turn moves the hand by 15 mm
 
 
 @pytest.mark.parametrize(

@@ -74,11 +74,12 @@ def compare(
     for settings in cells:
         require_workable(settings)
 
-    dataset, trials = open_dataset(Path(data), "train"), []
+    dataset = open_dataset(Path(data), "train")
+    trials: list[Trial] = []
     for combination, settings in zip(combinations, cells, strict=True):
         if settings.minutes:  # or the first run would pay for decoding, and the others would not
             decode(dataset, settings, Clock(time.monotonic()))
-        histories = []
+        histories: list[History] = []
         for seed in range(settings.seed, settings.seed + seeds):
             name = grid.describe(combination | {"seed": seed})
             log.info(f"Run {len(trials) * seeds + len(histories) + 1} of {len(cells) * seeds}: {name}")

@@ -59,7 +59,7 @@ def draw(path: Path, run: Run, dataset: Dataset, points: np.ndarray) -> None:
     order = np.argsort(errors)
     shown = {"Typical": order[len(order) // 2], "Worst": order[-1]}
     figure = Figure(figsize=(2.8 * len(dataset.cameras), 3.1 * len(shown)), layout="constrained")
-    for strip, (title, row) in zip(np.ravel(figure.subfigures(len(shown))), shown.items(), strict=True):
+    for strip, (title, row) in zip(figure.subfigures(len(shown), squeeze=False).flat, shown.items(), strict=True):
         strip.suptitle(f"{title} of {len(order)} unseen samples: {errors[row]:.2f} mm from the labels on average")
         frames = dataset.read(row, dataset.cameras)
         for axes, camera, frame in zip(np.ravel(strip.subplots(1, len(frames))), run.cameras(), frames, strict=True):

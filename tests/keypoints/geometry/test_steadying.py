@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 from hypothesis import given
@@ -34,22 +36,24 @@ def fitted(pictures, labels=None):
     return steadier
 
 
-@pytest.fixture(scope="module", params=[0, 0.7], ids=["still in training", "bumped in training"])
-def steadier(request):
+@functools.cache
+def trained(bump):
     torch.manual_seed(0)
-    return fitted(shoot(request.param * torch.randn(6, 3).repeat(8, 1))[0])
+    return fitted(shoot(bump * torch.randn(6, 3).repeat(8, 1))[0])
 
 
+@pytest.mark.parametrize(("bump", "pixels"), [(0, 0.7), (0.7, 0.3)])  # only bumps in training reveal the lens
 @given(degrees=st.tuples(*[st.floats(-2, 2)] * 3))
-def test_a_bump_after_training_is_measured_to_a_fraction_of_a_pixel(steadier, degrees):
+def test_a_bump_after_training_is_measured_to_a_fraction_of_a_pixel(bump, pixels, degrees):
+    steadier = trained(bump)
     torch.manual_seed(1)
     pictures, truth = shoot([(0, 0, 0), degrees])
     before, after = steadier(pictures)[:, 0]
-    assert (project(after @ before.inverse(), PIXELS) - project(truth[1], PIXELS)).norm(dim=-1).mean() < 0.3
+    assert (project(after @ before.inverse(), PIXELS) - project(truth[1], PIXELS)).norm(dim=-1).mean() < pixels
 
 
-def test_a_frame_of_another_room_is_left_as_it_is(steadier):
-    torch.testing.assert_close(steadier(shoot([(0, 0, 0)], room=1)[0])[0, 0], torch.eye(3), atol=1e-4, rtol=0)
+def test_a_frame_of_another_room_is_left_as_it_is():
+    torch.testing.assert_close(trained(0)(shoot([(0, 0, 0)], room=1)[0])[0, 0], torch.eye(3), atol=1e-4, rtol=0)
 
 
 def test_a_view_without_a_static_background_is_not_steadied():

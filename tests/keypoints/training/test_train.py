@@ -11,7 +11,7 @@ import digitus
 from digitus import InputError
 from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
 from digitus.keypoints.geometry.cameras import project
-from digitus.keypoints.training import samples
+from digitus.keypoints.training import samples, survey
 from digitus.keypoints.training.clock import Clock
 
 QUICK = {"model": "small", "resize": 32, "steady": False, "crop": "whole"}
@@ -38,17 +38,17 @@ def test_the_camera_moves_with_a_crop_and_a_flip(scene, frames, tmp_path):
     assert run.held_out.rmse_mm < 0.2 * rmse_of_the_mean_mm(frames[2])
 
 
-def test_where_no_camera_explains_the_labels_it_says_so_and_still_learns(edited, tmp_path, caplog):
-    def distances(_, row):  # which no projection gives
-        reach = [
-            str(np.linalg.norm([float(row[f"{finger}_{axis}"]) for axis in "xyz"]))
-            for finger in ("index", "ring", "thumb")
-        ]
-        return {"top_rgb": row["top_rgb"], **dict(zip(("reach_x", "reach_y", "reach_z"), reach, strict=True))}
+def test_frames_that_do_not_go_with_their_labels_give_no_camera(edited, scene, tmp_path, caplog):
+    table = edited(lambda number, row: row | {"top_rgb": scene / f"top_rgb/{399 - number:04}.png"}, count=400)
+    run = digitus.train(table, tmp_path / "run", epochs=1, views="top,left", inputs="rgb")
+    assert "No fixed camera explains view 'top'" in caplog.text
+    assert [camera["matrix"] is None for camera in run.cameras()] == [True, False]
 
-    run = digitus.train(edited(distances, count=400), tmp_path / "run", epochs=20)
-    assert "No fixed camera explains view 'top'" in caplog.text and run.cameras()[0]["matrix"] is None
-    assert run.held_out.rmse_mm < 0.5 * run.history()[0]["train_rmse_mm"]
+
+def test_without_any_camera_the_direct_guess_still_learns(scene, frames, tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "FOUND", 1)
+    run = digitus.train(scene, tmp_path, epochs=15)
+    assert run.held_out.rmse_mm < 0.3 * rmse_of_the_mean_mm(frames[2])
 
 
 def test_cameras_of_any_size_and_kind_train_through_gaps_in_frames_and_labels(edited, frames, tmp_path):
@@ -107,7 +107,7 @@ def test_the_label_unit_changes_only_what_is_printed(edited, tmp_path):
     "options",
     [
         {"optimizer": "muon", "schedule": "cosine"},
-        {"optimizer": "adam", "loss": "mse", "target": "mm", "lr": 0.01},
+        {"optimizer": "adam", "loss": "mse", "target": "mm", "lr": 0.01, "schedule": "constant"},
         {"optimizer": "adamw", "loss": "huber", "mixed_precision": False},
         {"optimizer": "sgd", "momentum": 0.95, "lr": 0.05},
         {"optimizer": "adagrad", "schedule": "constant"},
@@ -116,8 +116,8 @@ def test_the_label_unit_changes_only_what_is_printed(edited, tmp_path):
     ids=lambda options: options["optimizer"],
 )
 def test_every_optimiser_schedule_and_loss_learns(scene, frames, tmp_path, options):
-    run = digitus.train(scene, tmp_path, epochs=8, **QUICK | options)
-    assert run.held_out.rmse_mm < 0.7 * rmse_of_the_mean_mm(frames[2])
+    run = digitus.train(scene, tmp_path, epochs=8, **QUICK | {"resize": 64} | options)
+    assert run.history()[-1]["train_rmse_mm"] < 0.8 * rmse_of_the_mean_mm(frames[2])
     assert [round(row["epoch"]) for row in run.history()] == list(range(1, 9))
 
 

@@ -77,7 +77,7 @@ def by_novelty(labels: np.ndarray) -> np.ndarray:
     firsts.sort()
     novelty = np.zeros(len(poses))
     novelty[0] = np.inf
-    for start in 2 ** np.arange((len(firsts) - 1).bit_length()):  # in doubling rounds, so most neighbours are earlier
+    for start in (2**n for n in range((len(firsts) - 1).bit_length())):  # doubling, so most neighbours are earlier
         some, places = poses[firsts[: 2 * start]], np.arange(start, min(2 * start, len(firsts)))
         distance, neighbour = KDTree(some).query(some[start:], k=min(12, len(some)), eps=1, workers=-1)
         novelty[firsts[places]] = np.where(neighbour < places[:, None], distance, distance[:, -1:]).min(1)

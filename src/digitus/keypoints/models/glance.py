@@ -62,7 +62,7 @@ class Glance(nn.Module):
             sightings = sight(rig.cameras.detach(), rig.axes, pixels, read[..., :1], 2 * read[..., 1:] - 1)
 
             moved = (jitter - torch.eye(3, device=images.device))[..., :2, :]
-            told = torch.cat([summary.float(), 3 * pixels.flatten(2), 10 * moved.flatten(2).clamp(-0.3, 0.3)], -1)
+            told = torch.cat([summary.float(), 3 * pixels.flatten(2), 5 * moved.flatten(2).clamp(-0.5, 0.5)], -1)
             guess = self.guess(F.silu(self.gist((told * present[..., None]).flatten(1)))).unflatten(1, (keypoints, 4))
             return Glanced(sightings, Points(guess[..., :3], bounded(guess[..., 3:] - 1)), features, log_heat)
 

@@ -48,4 +48,4 @@ def penalty(error: Tensor, kind: str) -> Tensor:
     if kind == "distance":
         return (error.square().sum(-1) + 1e-8).sqrt()
     costs = {"mse": F.mse_loss, "l1": F.l1_loss, "huber": F.smooth_l1_loss}
-    return costs[kind](error, torch.zeros_like(error), reduction="none").mean(-1)  # type: ignore[operator]
+    return costs[kind](error, torch.zeros_like(error), reduction="none").mean(-1)

@@ -78,9 +78,9 @@ class Triangulator(Network):
             ones = torch.ones(*present.shape, 4, device=present.device)
             return torch.eye(3, device=present.device).expand(*present.shape, 3, 3), ones, present
         shift, light, tint, keep_depth, keep_view = noise(present, 8).split([2, 1, 3, 1, 1], -1)
-        exposure = torch.cat([1 + 0.08 * light + 0.03 * tint, keep_depth > 2 * LOST - 1], -1)
+        exposure = torch.cat([1 + 0.13 * light + 0.05 * tint, keep_depth > 2 * LOST - 1], -1)
         kept = present & (keep_view[..., 0] > 2 * LOST - 1)
-        moved = jitter(present, turn=0.1, zoom=0.06, shift=0.08 * shift, flip=self.transforms.flip)
+        moved = jitter(present, turn=0.2, zoom=0.1, shift=0.1 * shift, flip=self.transforms.flip)
         return moved, exposure, kept | (present & ~kept.any(1, keepdim=True))
 
     def patches(self, pictures: Tensor, to_pixels: Tensor, exposure: Tensor, centres: Tensor) -> tuple[Tensor, ...]:
@@ -89,8 +89,7 @@ class Triangulator(Network):
         to_window = close_up.aim(rig, centres)
         depth = (centres[:, None] * rig.axes[:, None]).sum(-1, keepdim=True)
         if self.training:  # the first estimate is further off on new frames than on these
-            shove = noise(depth[..., 0], 3)
-            shove = 0.08 * shove
+            shove = 0.08 * noise(depth[..., 0], 3)
             to_window = to_window @ jitter(depth[..., 0], turn=0.3, shift=shove[..., :2])
             depth = depth + rig.radius * shove[..., 2:]
         spots = grid(close_up.SIDE, close_up.SIDE, pictures.device)

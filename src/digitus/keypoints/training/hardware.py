@@ -35,12 +35,13 @@ def choose_precision(device: torch.device) -> str:
 
 @contextmanager
 def accelerated(device: torch.device, precision: str) -> Iterator[Accelerator]:
-    """Yield an accelerator, and leave the process's random state and accelerate's own as they were."""
+    """Yield an accelerator, and leave the process's threads, its random state and accelerate's state as they were."""
     if platform.libc_ver()[0] == "glibc":  # else every step hands its memory back, and faults it in again
         ctypes.CDLL(None).mallopt(MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(TRIM_THRESHOLD, 512 << 20)
     if device.index is not None:
         torch.cuda.set_device(device)
+    threads = torch.get_num_threads()
     handlers = [
         AutocastKwargs(cache_enabled=False),  # a cache of cast weights would go stale in a CUDA graph
         DistributedDataParallelKwargs(find_unused_parameters=True),  # such as the cameras, in a regressor
@@ -49,8 +50,14 @@ def accelerated(device: torch.device, precision: str) -> Iterator[Accelerator]:
     try:
         accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision=precision, kwargs_handlers=handlers)
         if accelerator.num_processes > 1:
-            atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
+            atexit.register(leave_group)
         with torch.random.fork_rng(devices=[accelerator.device] if device.type == "cuda" else []):
             yield accelerator
     finally:
+        torch.set_num_threads(threads)
         AcceleratorState._reset_state(reset_partial_state=True)  # or the next run could not choose otherwise
+
+
+def leave_group() -> None:
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
+from torch import Tensor
 
 from digitus import progress
 from digitus.errors import DivergedError, InputError, StoppedError
@@ -22,6 +23,7 @@ from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.optimizers import memory_of
 from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.steps import Stepper
+from digitus.keypoints.training.threads import ThreadTuner
 
 CLOSING_SECONDS = 0.8  # for leaving Python
 FEWEST_STEPS = 10
@@ -41,6 +43,7 @@ class Trainer:
         self.pipeline, self.accelerator, self.folder = pipeline.to(accelerator.device).train(), accelerator, folder
         self.checkpoint, self.record = checkpoint, checkpoint.record
         self.stepper = Stepper(pipeline.network, samples, checkpoint, accelerator)
+        self.reported = self.stepper.totals.clone()
         self.checking = self.saving = 0.0  # how long these last took, which is what the end of the run will take
 
     def run(self, clock: Clock) -> Score | None:
@@ -48,10 +51,13 @@ class Trainer:
         record, plan, leading = self.record, self.record.plan, self.accelerator.is_main_process
         began, first = time.monotonic(), record.done
         reported, saved, saved_at = began, began, first
+        tuner = ThreadTuner() if clock.timed and self.accelerator.device.type == "cpu" else None
         with stop_requests() as asked_to_stop:
             while True:
                 self.stepper.take(record.step, record.done)
                 record.step += 1
+                if tuner:
+                    tuner.stepped()
                 now = time.monotonic()
                 if plan.steps:
                     done = record.step / plan.steps
@@ -84,9 +90,9 @@ class Trainer:
         torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX)
         return float(shared[0]), bool(shared[1])
 
-    def recent(self) -> tuple[float, float]:
-        """Return the training loss and RMSE in mm since the last check."""
-        loss, squared_error, steps = self.stepper.totals.tolist()
+    def recent(self, since: Tensor | int = 0) -> tuple[float, float]:
+        """Return the training loss and RMSE in mm since the last check, or since the totals were `since`."""
+        loss, squared_error, steps = (self.stepper.totals - since).tolist()
         if not math.isfinite(loss + squared_error):
             raise self.diverged()
         millimetres = float(self.pipeline.scale) * MILLIMETRES[self.record.settings.label_unit]
@@ -98,7 +104,8 @@ class Trainer:
         )
 
     def report(self) -> None:
-        _, rmse_mm = self.recent()
+        _, rmse_mm = self.recent(self.reported)
+        self.reported.copy_(self.stepper.totals)
         held_out = self.record.history[-1].get("held_out_rmse_mm") if self.record.history else None
         errors = [f"{name} {value:.2f} mm" for name, value in (("RMSE", rmse_mm), ("held out", held_out)) if value]
         progress.report("Training", self.record.done, ", ".join(errors))
@@ -109,6 +116,7 @@ class Trainer:
         began, record, samples, pipeline = time.monotonic(), self.record, self.stepper.samples, self.pipeline
         loss, rmse_mm = self.recent()
         self.stepper.totals.zero_()
+        self.reported.zero_()
         answers, labels = [], []
         pipeline.eval()
         places = torch.arange(samples.training, len(samples.rows), device=samples.store.device)

@@ -19,7 +19,7 @@ class Muon(torch.optim.AdamW):
     """
 
     def __init__(self, groups: list[dict[str, Any]], momentum: float = 0.95, capturable: bool = False) -> None:
-        super().__init__(groups, betas=(0.9, 0.99), weight_decay=0.02, fused=True, capturable=capturable)
+        super().__init__(groups, betas=(0.9, 0.99), weight_decay=0.1, fused=True, capturable=capturable)
         self.momentum = momentum
         self._step_supports_amp_scaling = False  # so a gradient scaler skips the whole step after an overflow
 

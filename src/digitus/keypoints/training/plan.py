@@ -9,7 +9,7 @@ from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.training.settings import Settings
 
 DEFAULT_STEPS = 4000
-RATES = {"muon": 4e-3, "adam": 1e-3, "adamw": 1e-3, "sgd": 1e-2, "adagrad": 1e-2, "rmsprop": 1e-3}
+RATES = {"muon": 3e-3, "adam": 1e-3, "adamw": 1e-3, "sgd": 1e-2, "adagrad": 1e-2, "rmsprop": 1e-3}
 MOMENTA = {"muon": 0.95, "adam": 0.9, "adamw": 0.9, "sgd": 0.9}
 SIDES = {TRIANGULATOR: 96, SMALL: 112}
 

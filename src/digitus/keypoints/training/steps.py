@@ -40,7 +40,7 @@ class Stepper:
             raise InputError(f"{processes} processes need a --batch-size of at least {2 * processes}.")
         for layer in network.modules():
             if isinstance(layer, nn.Conv2d):
-                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                layer.to(memory_format=torch.channels_last)
         resident = device.type == "cuda" and samples.store.nbytes < 0.5 * torch.cuda.mem_get_info(device)[0]
         self.samples = samples.to(device) if resident else samples
         self.count = len(samples.rows) if self.settings.merge_validation else samples.training

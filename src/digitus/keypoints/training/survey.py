@@ -25,6 +25,7 @@ from digitus.keypoints.training.settings import Settings
 FRAMES = 1536  # that a camera is found from
 CELLS = 48  # along a picture's side, for that
 FOUND = 0.15  # the least likeness of a real camera; chance gives about 0.04
+TRUSTED = 0.35  # a camera with less may explain only some keypoints, so nothing is cropped away on its word
 PATCH_PIXELS = 19  # from a close-up's centre to its edge, in a typical view
 
 
@@ -105,11 +106,15 @@ def place_camera(rig: Rig, footage: Footage) -> None:
     if not rig.likeness[view] > FOUND:
         return
     known = labels[labels[..., 0].isfinite()]
-    window = around(project(whole @ camera, known), footage.size)
-    camera, rig.likeness[view] = calibration.refine_camera(
-        window.inverse() @ whole @ camera, footage.thumbnails(window), labels
-    )
-    to_pixels, window = window @ camera, around(project(window @ camera, known), footage.size)
+
+    def window_for(to_pixels: Tensor) -> Tensor:
+        return around(project(to_pixels, known), footage.size) if rig.likeness[view] > TRUSTED else whole
+
+    window = window_for(whole @ camera)
+    camera = window.inverse() @ whole @ camera
+    camera, rig.likeness[view] = calibration.refine_camera(camera, footage.thumbnails(window), labels)
+    to_pixels = window @ camera
+    window = window_for(to_pixels)
     rig.found[view], rig.windows[view], rig.cameras.data[view] = True, window, window.inverse() @ to_pixels
 
     few = spread_out(footage.places, 256)
