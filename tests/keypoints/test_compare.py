@@ -1,11 +1,16 @@
 import csv
+import math
+import tomllib
+from pathlib import Path
 
 import pytest
 
 import digitus
 from digitus import InputError
+from digitus.keypoints import compare
 from digitus.keypoints.training.steps import Stepper
 
+EXAMPLES = Path(__file__).parents[2] / "examples" / "experiments"
 QUICK = ["--model", "small", "--resize", 32, "--epochs", 2, "--no-steady", "--crop", "whole"]
 
 
@@ -42,3 +47,11 @@ def test_a_bad_grid_is_refused_before_any_run(scene, tmp_path, vary, options, me
     with pytest.raises(InputError, match=message):
         digitus.compare(scene, tmp_path / "grid", vary, **options)
     assert not (tmp_path / "grid").exists()
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.stem)
+def test_each_example_asks_for_a_run_of_every_combination(example, edited, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(compare, "attempt", lambda data, folder, options, digest: asked.append(str(options)) or [])
+    digitus.compare(edited(), tmp_path / "grid", config=example)
+    assert len(set(asked)) == math.prod(map(len, tomllib.loads(example.read_text())["vary"].values()))

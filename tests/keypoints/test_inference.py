@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 from dataclasses import asdict
 
 import numpy as np
@@ -36,6 +37,8 @@ def test_predictions_replace_predictions_but_never_data(command, run, edited, tm
     before = data.read_bytes()
     status, _, error = command("predict", run.folder, data, "--out", data)
     assert (status, data.read_bytes()) == (2, before) and "does not hold predictions" in error
+    os.mkfifo(tmp_path / "pipe")
+    assert "device or pipe" in command("predict", run.folder, data, "--out", tmp_path / "pipe")[2]
     assert [command("predict", run.folder, data, "--out", tmp_path / "p.csv")[0] for _ in range(2)] == [0, 0]
 
 

@@ -33,6 +33,11 @@ def test_a_result_depends_on_its_sample_alone(model, frames):
     assert (alone.points.shape, alone.sigma.shape, alone.used.shape) == ((4, 3), (4, 3), (3,))
 
 
+def test_a_list_of_as_many_samples_as_cameras_is_a_batch(model, frames):
+    rgb, depth = frames[0][:3], frames[1][:3]
+    np.testing.assert_array_equal(model.predict(list(rgb), list(depth)).points, model.predict(rgb, depth).points)
+
+
 def test_cameras_are_matched_by_name_and_no_reading_has_any_spelling(model, frames):
     rgb, depth = frames[0][0], frames[1][0]
     holes = [np.where(one, one.astype(float), none) for one, none in zip(depth, (np.nan, np.inf, -1), strict=True)]
@@ -57,7 +62,7 @@ def test_a_camera_bumped_after_training_is_steadied(model, frames):
 
     def bump(views, flags):
         warped = [cv2.warpPerspective(one, turn, (96, 96), None, flags, cv2.BORDER_REPLICATE) for one in views[:, 0]]
-        return [np.array(warped), views[:, 1], views[:, 2]]
+        return {"top": warped, "left": views[:, 1], "right": views[:, 2]}
 
     bumped = model.predict(bump(rgb, cv2.INTER_CUBIC), bump(depth, cv2.INTER_NEAREST)).points
     before = np.median(distance_mm(model.predict(rgb, depth).points, labels))

@@ -10,10 +10,10 @@ import numpy as np
 
 from digitus import grid
 from digitus.digits.data import Data, Samples, read
-from digitus.digits.outputs import check_output
 from digitus.digits.settings import OPTIONS, Settings, choose
 from digitus.digits.training import run
 from digitus.errors import DivergedError, InputError
+from digitus.outputs import check_output
 from digitus.tables import write_csv
 
 log = logging.getLogger(__name__)

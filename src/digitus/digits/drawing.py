@@ -10,8 +10,8 @@ from digitus.digits.convolution import Convolution
 from digitus.digits.data import Data, read
 from digitus.digits.evaluation import Readings, Score, read_labelled, score
 from digitus.digits.model import Model
-from digitus.digits.outputs import check_output
 from digitus.digits.storage import ModelLike, load
+from digitus.outputs import check_output
 
 if TYPE_CHECKING:
     from matplotlib.figure import SubFigure

@@ -10,12 +10,12 @@ from numpy import ndarray as Array
 from digitus import progress
 from digitus.digits.data import find_part, idx, read
 from digitus.digits.model import Model, probabilities
-from digitus.digits.outputs import check_output
 from digitus.digits.pictures.framing import resize
 from digitus.digits.pictures.marks import as_it_is, read_marks
 from digitus.digits.pictures.opening import is_picture, open_grey, pictures_in
 from digitus.digits.storage import ModelLike, load
 from digitus.errors import InputError
+from digitus.outputs import check_output
 from digitus.tables import write_csv
 
 BLANK = "blank"

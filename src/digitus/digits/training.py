@@ -13,11 +13,11 @@ from digitus.digits.data import Data, Samples, read
 from digitus.digits.evaluation import Score, read_labelled, score
 from digitus.digits.loop import Listener, fit
 from digitus.digits.model import Model, in_order, units_of
-from digitus.digits.outputs import check_output
 from digitus.digits.pictures.framing import at_most, looks_framed, resize
 from digitus.digits.settings import Settings, choose
 from digitus.digits.storage import is_mat, not_classic, save
 from digitus.errors import InputError
+from digitus.outputs import check_output
 
 log = logging.getLogger(__name__)
 

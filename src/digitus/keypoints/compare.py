@@ -18,9 +18,11 @@ from digitus.files import atomic
 from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.metrics import best_check
 from digitus.keypoints.training.clock import Clock
-from digitus.keypoints.training.samples import decode
+from digitus.keypoints.training.plan import choose_transforms
+from digitus.keypoints.training.samples import prepare
 from digitus.keypoints.training.settings import Settings, merge, read_config, resolve
 from digitus.keypoints.training.start import require_workable
+from digitus.keypoints.training.survey import survey
 from digitus.keypoints.training.train import train
 from digitus.plots import plot_curves
 from digitus.tables import write_csv
@@ -77,8 +79,9 @@ def compare(
     dataset = open_dataset(Path(data), "train")
     trials: list[Trial] = []
     for combination, settings in zip(combinations, cells, strict=True):
-        if settings.minutes:  # or the first run would pay for decoding, and the others would not
-            decode(dataset, settings, Clock(time.monotonic()))
+        if settings.minutes:  # or the first run would pay for filling the cache, and the others would not
+            intake, _, samples = prepare(dataset, settings, Clock(time.monotonic()))
+            survey(samples, intake, settings, choose_transforms(settings))
         histories: list[History] = []
         for seed in range(settings.seed, settings.seed + seeds):
             name = grid.describe(combination | {"seed": seed})

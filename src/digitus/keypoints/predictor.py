@@ -70,8 +70,8 @@ class Model:
             return {}
         recorded = self.run.pipeline.blueprint.cameras  # more than `self.cameras`, if the run chose among them
         if not isinstance(given, Mapping):
-            if not isinstance(given, list | tuple):
-                given = np.asarray(given)
+            if not (isinstance(given, list | tuple) and all(np.ndim(one) in (0, axes) for one in given)):
+                given = as_array(given, kind)  # a list of samples is a batch, as it is to NumPy
                 if given.ndim not in (axes + 1, axes + 2):
                     wanted = "(V, H, W, 3)" if kind == "rgb" else "(V, H, W)"
                     raise InputError(f"{kind} has the shape {given.shape}. Give {wanted}, with V the cameras.")
@@ -81,8 +81,17 @@ class Model:
             given = dict(zip(self.cameras if len(given) == len(self.cameras) else recorded, given, strict=True))
         named = {recorded[find_name(key, recorded, kind)]: frames for key, frames in given.items()}
         return {
-            name: checked(np.asarray(frames), kind, axes, name) for name, frames in named.items() if frames is not None
+            name: checked(as_array(frames, kind), kind, axes, name)
+            for name, frames in named.items()
+            if frames is not None
         }
+
+
+def as_array(given: Any, kind: str) -> np.ndarray:
+    try:
+        return np.asarray(given)
+    except ValueError:
+        raise InputError(f"{kind} holds frames of different shapes. Give a dict of them, by camera name.") from None
 
 
 def checked(frames: np.ndarray, kind: str, axes: int, camera: str) -> np.ndarray:

@@ -11,13 +11,14 @@ import safetensors.torch
 import tomli_w
 import torch
 from pydantic import TypeAdapter
-from torch import Tensor, nn
+from torch import nn
 
 from digitus.errors import DivergedError, InputError, reading
 from digitus.files import atomic
 from digitus.keypoints.geometry.cameras import box
 from digitus.keypoints.metrics import Score
 from digitus.keypoints.models.pipeline import Blueprint, Pipeline
+from digitus.keypoints.tensors import packed
 from digitus.tables import read_rows, write_csv
 
 FORMAT = 1
@@ -111,13 +112,6 @@ def claimed(folder: Path, overwrite: bool, resume: bool) -> Iterator[None]:
 
 def write_history(path: Path, history: list[dict[str, float]]) -> None:
     write_csv(path, HISTORY_COLUMNS, ([row.get(name, "") for name in HISTORY_COLUMNS] for row in history))
-
-
-def packed(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    """Return tensors in the safetensors format, which holds no code."""
-    plain = torch.contiguous_format
-    copies = {name: tensor.detach().to("cpu", memory_format=plain, copy=True) for name, tensor in tensors.items()}
-    return safetensors.torch.save(copies, metadata)
 
 
 def save_run(

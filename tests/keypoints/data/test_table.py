@@ -50,6 +50,13 @@ def test_a_faulty_table_gets_a_message_with_the_cause(tmp_path, text, message):
         table(tmp_path, text)
 
 
+def test_a_test_set_is_never_taken_for_training(tmp_path):
+    (tmp_path / "test.csv").write_text("a_rgb\na.png\n")
+    assert len(open_dataset(tmp_path, "test")) == 1
+    with pytest.raises(InputError, match="no data set to train on"):
+        open_dataset(tmp_path, "train")
+
+
 @given(st.lists(st.lists(st.text('01.,;"e-\n\0 ', max_size=4), min_size=6, max_size=6), max_size=4))
 def test_any_cells_give_a_consistent_dataset_or_a_clear_error(tmp_path_factory, rows):
     text = "\n".join(["id,time,a_rgb,t_x,t_y,t_z", *map(",".join, rows)])

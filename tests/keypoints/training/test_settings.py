@@ -13,7 +13,7 @@ def test_every_setting_is_an_option():
 
 
 def test_options_go_over_a_file_which_goes_over_the_recipe():
-    settings = resolve(merge({"recipe": "baseline", "lr": 0.1, "batch-size": 8}, {"lr": "0.2", "minutes": 3}))
+    settings = resolve(merge({"recipe": "Baseline", "lr": 0.1, "batch-size": 8}, {"lr": "0.2", "minutes": 3}))
     assert (settings.model, settings.batch_size, settings.lr, settings.epochs) == ("resnet50", 8, 0.2, None)
 
 

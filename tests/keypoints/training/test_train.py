@@ -11,6 +11,7 @@ import digitus
 from digitus import InputError
 from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
 from digitus.keypoints.geometry.cameras import project
+from digitus.keypoints.geometry.steadying import Steadier
 from digitus.keypoints.training import samples, survey
 from digitus.keypoints.training.clock import Clock
 
@@ -47,7 +48,9 @@ def test_frames_that_do_not_go_with_their_labels_give_no_camera(edited, scene, t
 
 def test_without_any_camera_the_direct_guess_still_learns(scene, frames, tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "FOUND", 1)
-    run = digitus.train(scene, tmp_path, epochs=15)
+    monkeypatch.setenv("DIGITUS_CACHE", str(tmp_path / "cache"))
+    run = digitus.train(scene, tmp_path / "run", epochs=15)
+    assert not any(camera["matrix"] for camera in run.cameras())
     assert run.held_out.rmse_mm < 0.3 * rmse_of_the_mean_mm(frames[2])
 
 
@@ -75,6 +78,16 @@ def test_the_same_seed_gives_the_same_model_and_the_callers_seed_is_left_alone(e
     a, b, c = ((tmp_path / name / "model.safetensors").read_bytes() for name in "abc")
     assert a == b != c
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_second_run_measures_nothing_again_unless_the_labels_change(edited, tmp_path, monkeypatch):
+    digitus.train(edited(), tmp_path / "a", epochs=1)
+    monkeypatch.delattr(Steadier, "fit")
+    monkeypatch.delattr(survey, "place_camera")
+    digitus.train(edited(), tmp_path / "b", epochs=1)
+    assert (tmp_path / "a/model.safetensors").read_bytes() == (tmp_path / "b/model.safetensors").read_bytes()
+    with pytest.raises(AttributeError, match="fit"):
+        digitus.train(edited(lambda number, row: number == 1 and row | {"ring_x": 0}), tmp_path / "c", epochs=1)
 
 
 def test_held_out_samples_leave_no_trace_in_the_model(edited, scene, tmp_path):

@@ -1,7 +1,8 @@
 """Decoded pictures on disk, so that frames are decoded once and a set larger than memory trains.
 
 An entry is a folder. `pictures` holds the samples end to end, in the order that they were decoded, and `index.npy`
-says which they are. The index is replaced only after the pictures that it lists are written.
+says which they are. The index is replaced only after the pictures that it lists are written. Beside them are notes of
+what was measured on the pictures.
 """
 
 import hashlib
@@ -11,11 +12,14 @@ import os
 import shutil
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 from filelock import FileLock, Timeout
+from torch import Tensor
 
 from digitus import progress
 from digitus.errors import InputError, reading
@@ -23,8 +27,9 @@ from digitus.files import atomic, cache_folder
 from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.data.decoding import DIGEST, Decoded, decoder, in_threads
 from digitus.keypoints.models.intake import Intake
+from digitus.keypoints.tensors import packed
 
-VERSION = 1  # of what `Intake` computes
+VERSION = 1  # of what `Intake` computes, and of the notes
 DEFAULT_CAP_GB = 50
 SPARE_BYTES = 1 << 29  # of the disk, left free
 FEWEST = 64  # samples that are decoded whatever the time
@@ -32,7 +37,36 @@ FEWEST = 64  # samples that are decoded whatever the time
 log = logging.getLogger(__name__)
 
 
-def cached(dataset: Dataset, intake: Intake, rows: np.ndarray, deadline: float = math.inf) -> Decoded:
+@dataclass(frozen=True)
+class Entry(Decoded):
+    folder: Path
+
+    def note(self, *about: object) -> "Note":
+        """Return the note for a measurement that depends on these pictures, and on nothing else but `about`."""
+        return Note(self.folder / f"{short_name(about)}.safetensors")
+
+
+@dataclass(frozen=True)
+class Note:
+    """Tensors that took a while to compute. Losing them only costs that while again."""
+
+    path: Path
+
+    def read(self) -> dict[str, Tensor] | None:
+        with suppress(OSError, safetensors.SafetensorError):
+            return safetensors.torch.load(self.path.read_bytes())
+        return None
+
+    def write(self, tensors: dict[str, Tensor]) -> None:
+        with suppress(InputError), atomic(self.path) as scratch:
+            scratch.write_bytes(packed(tensors))
+
+
+def short_name(key: object) -> str:
+    return hashlib.sha256(ascii(key).encode()).hexdigest()[:16]
+
+
+def cached(dataset: Dataset, intake: Intake, rows: np.ndarray, deadline: float = math.inf) -> Entry:
     """Return `rows` from the cache, decoding those that it lacks.
 
     They are taken in the order given, until `deadline` (of `time.monotonic`) or until the cache is full. The result
@@ -41,7 +75,7 @@ def cached(dataset: Dataset, intake: Intake, rows: np.ndarray, deadline: float =
     shape = (len(intake.views), intake.height, intake.width, 4)
     sample_bytes = math.prod(shape)
     keys = dataset.source.resolve(), stamps(dataset), (VERSION, intake.views)
-    folder = cache_folder() / "frames" / "-".join(hashlib.sha256(ascii(key).encode()).hexdigest()[:16] for key in keys)
+    folder = cache_folder() / "frames" / "-".join(map(short_name, keys))
     record = np.dtype([("row", "<i8"), ("digest", DIGEST), ("present", "?", shape[:1])])
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +101,9 @@ def cached(dataset: Dataset, intake: Intake, rows: np.ndarray, deadline: float =
             f"The cache in {folder.parent} cannot be written: {error.strerror or error}. "
             "Free some space, or point DIGITUS_CACHE at another folder."
         ) from error
-    return Decoded(index["row"], torch.from_numpy(pictures), torch.tensor(index["present"]), index["digest"])
+    return Entry(
+        index["row"], torch.from_numpy(pictures), torch.tensor(index["present"].copy()), index["digest"], folder
+    )
 
 
 def stamps(dataset: Dataset) -> list[object]:

@@ -19,8 +19,8 @@ def open_dataset(path: Path, part: Part) -> Dataset:
         source = next(sources(path, part), None) if path.is_dir() else path
     if source is None:
         raise InputError(
-            f"{path} holds no data set. Give a table (.csv), or a folder with train.csv or test.csv, "
-            "the course's lazydata, or its trainX.pt or testX.pt."
+            f"{path} holds no data set to {part} on. Give a table (.csv), or a folder with {part}.csv, "
+            f"the course's lazydata, or its {part}X.pt."
         )
     if source.is_dir():
         return read_folders(source.parent)
@@ -29,14 +29,14 @@ def open_dataset(path: Path, part: Part) -> Dataset:
 
 def sources(folder: Path, part: Part) -> Iterator[Path]:
     """Yield the tables, `.pt` files and `X` folders that `folder` may stand for, best first."""
-    for name in (part, "test" if part == "train" else "train"):
+    for name in ("test", "train") if part == "test" else ("train",):  # never train on a test set unasked
         tensors = f"{name}x.pt"
         in_folders = (f"{name}/x", f"lazydata/{name}/x")
         for place in (f"{name}.csv", *in_folders, tensors, f"{name}/{tensors}", f"{name}/{name}/{tensors}"):
             yield from folder.glob(any_case(place))
     yield from folder.glob("X")
     tables = list(folder.glob("[!.]*" + any_case(".csv")))
-    if len(tables) == 1:
+    if len(tables) == 1 and tables[0].stem.lower() != "test":
         yield tables[0]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from digitus.errors import InputError, reading
 from digitus.keypoints.data.dataset import Dataset, match_names, require_distinct
 from digitus.keypoints.data.table import AXES, read_ids, read_points
+from digitus.outputs import check_output
 from digitus.tables import read_rows, write_csv
 
 COURSE_COLUMN = re.compile(r"finger_pos_(\d+)", re.IGNORECASE)
@@ -17,6 +18,7 @@ OUR_HEADER = re.compile(rb'(id|ID)(,"?([^,]*_[xyz]|FINGER_POS_\d+)(_sigma)?"?)+\
 
 def require_replaceable(path: Path) -> None:
     """Refuse to write predictions over anything but predictions: a slip of the hand would cost a data set."""
+    check_output(path, inputs=())
     if path.exists():
         with reading(path, "earlier predictions"), path.open("rb") as file:
             header = file.readline(1 << 20)

@@ -10,7 +10,8 @@ from torch import Tensor
 from digitus.errors import reading
 from digitus.files import atomic
 from digitus.keypoints.models.pipeline import Blueprint
-from digitus.keypoints.run import CHECKPOINT, FORMAT, packed, require_format
+from digitus.keypoints.run import CHECKPOINT, FORMAT, require_format
+from digitus.keypoints.tensors import packed
 from digitus.keypoints.training.plan import Plan
 from digitus.keypoints.training.settings import Settings
 

@@ -1,7 +1,9 @@
 """From a dataset to what the loop trains on: split, decoded, steadied, and with labels centred and scaled."""
 
+import functools
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,9 +12,9 @@ from torch import Tensor
 
 from digitus import progress
 from digitus.errors import InputError
-from digitus.keypoints.data.cache import FEWEST, cached
+from digitus.keypoints.data.cache import FEWEST, Entry, Note, cached
 from digitus.keypoints.data.dataset import Dataset, find_name
-from digitus.keypoints.data.decoding import Decoded, in_threads
+from digitus.keypoints.data.decoding import in_threads
 from digitus.keypoints.data.splits import by_novelty, split, spread_out
 from digitus.keypoints.geometry.steadying import Steadier
 from digitus.keypoints.models.intake import Intake, View, measure_view
@@ -42,6 +44,7 @@ class Samples:
     labels: Tensor  # (M, K, 3), less `centre` and over `scale`
     centre: Tensor
     scale: Tensor
+    note: Callable[..., Note]  # gives the cache's note for a measurement on just these samples
 
     def take(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return a batch: pictures, motion, who is present, and labels."""
@@ -57,7 +60,7 @@ class Samples:
         return replace(self, **{name: getattr(self, name).to(device) for name in names})
 
 
-def decode(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake, Decoded, list[np.ndarray]]:
+def decode(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake, Entry, list[np.ndarray]]:
     """Split the data, measure the views on the training frames, and decode as much as there is time for."""
     parts = list(split(dataset, at_random=settings.split == "random"))
     intake = Intake(measure_views(dataset, parts[0], settings))
@@ -75,10 +78,10 @@ def prepare(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake,
     if not (len(train) and len(held_out)):
         raise InputError(f"{dataset.source} has too few samples with both a frame and a label to train on.")
     samples = select(dataset, decoded, np.concatenate([train, held_out]), len(train))
-    steadier = fit_steadier(intake, samples) if settings.steady else None
-    if steadier is not None:
+    steadier = None
+    if settings.steady:
         order = np.concatenate([np.arange(len(train), len(samples.rows)), by_novelty(dataset.labels[train])])
-        kept = np.sort(measure_motion(steadier, samples, order, clock.deadline(STEADYING_SHARE)))
+        steadier, kept = steady_samples(intake, samples, order, clock.deadline(STEADYING_SHARE))
         samples = select(dataset, decoded, samples.rows[kept], len(kept) - len(held_out), samples.motion[kept])
     wanted = sum(map(len, parts))
     if clock.timed and (not np.isin(np.concatenate(parts), decoded.rows).all() or samples.training < len(train)):
@@ -89,9 +92,7 @@ def prepare(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake,
     return intake, steadier, samples
 
 
-def select(
-    dataset: Dataset, decoded: Decoded, rows: np.ndarray, training: int, motion: Tensor | None = None
-) -> Samples:
+def select(dataset: Dataset, decoded: Entry, rows: np.ndarray, training: int, motion: Tensor | None = None) -> Samples:
     """Return these rows as samples, which are still unless their motion is given."""
     slots = np.full(len(dataset), len(decoded.rows))
     slots[decoded.rows] = np.arange(len(decoded.rows))
@@ -109,6 +110,7 @@ def select(
         ((labels - centre) / scale).float(),
         centre,
         scale,
+        functools.partial(decoded.note, dataset.digest(), rows.tolist(), training),
     )
 
 
@@ -142,11 +144,22 @@ def spread_of(labels: Tensor, dataset: Dataset) -> tuple[Tensor, Tensor]:
     return centre, scale
 
 
-def fit_steadier(intake: Intake, samples: Samples) -> Steadier | None:
-    pictures, _, present, labels = samples.take(spread_out(torch.arange(samples.training), BACKGROUND_FRAMES))
-    steadier = Steadier(intake.sizes)
-    steadier.fit(pictures, present, labels)
-    return steadier if steadier.enabled.any() else None
+def steady_samples(
+    intake: Intake, samples: Samples, order: np.ndarray, deadline: float
+) -> tuple[Steadier | None, np.ndarray]:
+    """Learn the backgrounds, if any is static, and fill in the samples' motion. Also return the places to keep."""
+    steadier, note, kept = Steadier(intake.sizes), samples.note("steadying"), order
+    if noted := note.read():
+        samples.motion.copy_(noted.pop("motion"))
+        steadier.load_state_dict(noted)
+    else:
+        pictures, _, present, labels = samples.take(spread_out(torch.arange(samples.training), BACKGROUND_FRAMES))
+        steadier.fit(pictures, present, labels)
+        if steadier.enabled.any():
+            kept = measure_motion(steadier, samples, order, deadline)
+        if len(kept) == len(order):
+            note.write(steadier.state_dict() | {"motion": samples.motion})
+    return steadier if steadier.enabled.any() else None, np.sort(kept)
 
 
 def measure_motion(steadier: Steadier, samples: Samples, order: np.ndarray, deadline: float) -> np.ndarray:

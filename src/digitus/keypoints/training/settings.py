@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from digitus.errors import InputError, reading
 from digitus.files import read_text
@@ -72,6 +72,23 @@ class Settings(BaseModel):
     mixed_precision: bool = True
     tensorboard: bool = False
 
+    @field_validator(
+        "recipe",
+        "label_unit",
+        "split",
+        "model",
+        "target",
+        "loss",
+        "optimizer",
+        "schedule",
+        "inputs",
+        "device",
+        mode="before",
+    )
+    @classmethod
+    def in_any_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
     def as_toml(self) -> dict[str, Any]:
         """TOML has no null, and a key left out would take the recipe's value."""
         return {name: "none" if value is None else value for name, value in self.model_dump().items()}
@@ -115,7 +132,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
 def resolve(options: Mapping[str, Any]) -> Settings:
     """Return the settings that these options give, over those of their recipe."""
     try:
-        return Settings(**merge(RECIPES.get(str(options.get("recipe")), {}), options))
+        return Settings(**merge(RECIPES.get(str(options.get("recipe")).lower(), {}), options))
     except ValidationError as error:
         fault = error.errors()[-1]
         name = str(fault["loc"][0])

@@ -58,6 +58,11 @@ def survey(samples: Samples, intake: Intake, settings: Settings, transforms: Tra
     """Return the rig, as the training frames show it."""
     rig, triangulating = Rig(intake.sizes), settings.model == TRIANGULATOR
     windows = asked_windows(intake.views, settings)
+    colours = transforms.grey, transforms.contrast
+    note = samples.note("rig", triangulating, settings.steady, settings.crop, settings.center_crop, colours)
+    if noted := note.read():
+        rig.load_state_dict(noted)
+        return rig
     for view, (size, window) in enumerate(zip(intake.sizes, windows, strict=True)):
         places = samples.present[: samples.training, view].nonzero()[:, 0]
         rig.windows[view] = whole_picture(size)
@@ -78,6 +83,7 @@ def survey(samples: Samples, intake: Intake, settings: Settings, transforms: Tra
         cameras = (rig.windows @ rig.cameras.data)[rig.found]
         pixels_per_unit = (cameras[:, :2, :3] - cameras[:, :2, 3:] * cameras[:, 2:, :3]).norm(dim=2).mean(1)
         rig.radius.copy_(PATCH_PIXELS / pixels_per_unit.median())
+    note.write(rig.state_dict())
     return rig
 
 
