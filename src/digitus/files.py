@@ -19,13 +19,10 @@ def cache_folder() -> Path:
 
 def read_text(path: Path) -> str:
     """Return a text file's content, in any of the encodings that editors and spreadsheets save."""
-    from charset_normalizer import from_bytes  # slow to import, and most commands read no text
+    from bs4 import UnicodeDammit  # slow to import, and most commands read no text
 
-    with reading(path, "text"):
-        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None:
-        raise InputError(f"{path} is not text. Save it as CSV in UTF-8.")
-    return str(text)
+    with reading(path, "text"):  # by its byte-order mark, or else the first of these that fits
+        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from datetime import timedelta
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from accelerate.utils import AutocastKwargs, DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.utils import DistributedDataParallelKwargs, InitProcessGroupKwargs
 
 from digitus.errors import InputError
 
@@ -43,7 +43,6 @@ def accelerated(device: torch.device, precision: str) -> Iterator[Accelerator]:
         torch.cuda.set_device(device)
     threads = torch.get_num_threads()
     handlers = [
-        AutocastKwargs(cache_enabled=False),  # a cache of cast weights would go stale in a CUDA graph
         DistributedDataParallelKwargs(find_unused_parameters=True),  # such as the cameras, in a regressor
         InitProcessGroupKwargs(timeout=timedelta(hours=6)),  # the others wait while one decodes
     ]

@@ -119,8 +119,8 @@ class Trainer:
         self.reported.zero_()
         answers, labels = [], []
         pipeline.eval()
-        places = torch.arange(samples.training, len(samples.rows), device=samples.store.device)
-        for some in places.split(len(self.stepper.places)):
+        places = torch.arange(samples.training, len(samples.rows))
+        for some in places.split(record.plan.batch_size):
             pictures, motion, present, scaled = self.stepper.batch(some)
             answers.append(pipeline.answer(pictures, present, motion))
             labels.append(scaled * pipeline.scale + pipeline.centre)

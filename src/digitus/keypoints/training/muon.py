@@ -18,8 +18,8 @@ class Muon(torch.optim.AdamW):
     Muon's steps are scaled to the size of AdamW's, so one rate suits both.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], momentum: float = 0.95, capturable: bool = False) -> None:
-        super().__init__(groups, betas=(0.9, 0.99), weight_decay=0.1, fused=True, capturable=capturable)
+    def __init__(self, groups: list[dict[str, Any]], momentum: float = 0.95) -> None:
+        super().__init__(groups, betas=(0.9, 0.99), weight_decay=0.1, fused=True)
         self.momentum = momentum
         self._step_supports_amp_scaling = False  # so a gradient scaler skips the whole step after an overflow
 

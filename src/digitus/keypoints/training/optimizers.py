@@ -14,7 +14,7 @@ from digitus.keypoints.training.plan import Plan
 CAMERA_RATE = 3e-4
 
 
-def make_optimizer(network: Network, plan: Plan, graphed: bool) -> torch.optim.Optimizer:
+def make_optimizer(network: Network, plan: Plan) -> torch.optim.Optimizer:
     """Return an optimiser whose groups each know their `peak` rate."""
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
     hidden = {id(layer.weight) for layer in layers[:-1] if not isinstance(layer, Head)}
@@ -24,11 +24,9 @@ def make_optimizer(network: Network, plan: Plan, graphed: bool) -> torch.optim.O
         {"params": [weight for weight in weights if id(weight) not in hidden], "peak": plan.lr},
         {"params": [network.rig.cameras], "peak": CAMERA_RATE, "weight_decay": 0.0},
     ]
-    for group in groups if graphed else ():  # a CUDA graph sees only tensors change
-        group["lr"] = torch.zeros((), device=network.rig.cameras.device)
     match plan.optimizer:
         case "muon":
-            return Muon(groups, plan.momentum, capturable=graphed)
+            return Muon(groups, plan.momentum)
         case "adam":
             return torch.optim.Adam(groups, betas=(plan.momentum, 0.999), fused=True)
         case "adamw":
@@ -46,10 +44,7 @@ def set_rates(optimizer: torch.optim.Optimizer, schedule: str, done: float) -> N
     falling = min(1, (1 - done) / 0.7) if schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
     share = 1 if schedule == "constant" else min(done / 0.03 + 0.01, falling)
     for group in optimizer.param_groups:
-        if isinstance(group["lr"], Tensor):
-            group["lr"].fill_(share * group["peak"])
-        else:
-            group["lr"] = share * group["peak"]
+        group["lr"] = share * group["peak"]
 
 
 def memory_of(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:

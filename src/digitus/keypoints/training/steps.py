@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -11,12 +10,9 @@ from torch import Tensor, nn
 
 from digitus.errors import InputError
 from digitus.keypoints.models.network import Network
-from digitus.keypoints.models.triangulator import Triangulator
 from digitus.keypoints.training.checkpoint import Checkpoint
 from digitus.keypoints.training.optimizers import make_optimizer, remind, set_rates
 from digitus.keypoints.training.samples import Samples
-
-GRAPH_AFTER = 3  # steps, in which the GPU's libraries settle
 
 
 class Objective(nn.Module):
@@ -44,18 +40,13 @@ class Stepper:
         resident = device.type == "cuda" and samples.store.nbytes < 0.5 * torch.cuda.mem_get_info(device)[0]
         self.samples = samples.to(device) if resident else samples
         self.count = len(samples.rows) if self.settings.merge_validation else samples.training
-        # The triangulator's step is two thousand small kernels, which Python cannot launch as fast as a GPU runs them.
-        self.graphed = isinstance(network, Triangulator) and self.plan.optimizer == "muon"
-        self.graphed &= resident and accelerator.scaler is None and processes == 1
-        optimizer = make_optimizer(network, self.plan, self.graphed)
+        optimizer = make_optimizer(network, self.plan)
         if checkpoint.optimizer:
             remind(optimizer, checkpoint.optimizer)
         if accelerator.scaler is not None and checkpoint.record.scaler:
             accelerator.scaler.load_state_dict(checkpoint.record.scaler)
         self.objective, self.optimizer = accelerator.prepare(Objective(network, self.settings.loss), optimizer)
-        self.places = self.shard(0).to(self.samples.store.device, copy=True)
         self.totals = checkpoint.extras["totals"].to(device)  # of the loss, the squared error and the steps
-        self.learn: Callable[[], None] = self.update
         self.taken = 0
 
     def shard(self, step: int) -> Tensor:
@@ -63,30 +54,23 @@ class Stepper:
         return batch[self.accelerator.process_index :: self.accelerator.num_processes]
 
     def take(self, step: int, done: float) -> None:
-        if self.graphed and self.taken == GRAPH_AFTER:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                self.update()
-            self.learn = graph.replay
-        self.places.copy_(self.shard(step))
+        """Learn from one batch."""
         set_rates(self.optimizer, self.settings.schedule, done)
         seed = np.random.SeedSequence([self.settings.seed, step, self.accelerator.process_index + 1]).generate_state(1)
         (torch.cuda if self.accelerator.device.type == "cuda" else torch.default_generator).manual_seed(int(seed[0]))
-        self.learn()
-        self.taken += 1
-
-    def update(self) -> None:
-        """Learn from the batch at `self.places`, without ever waiting for the device."""
         self.optimizer.zero_grad()
-        loss, squared_error = self.objective(*self.batch(self.places))
+        loss, squared_error = self.objective(*self.batch(self.shard(step)))
         self.accelerator.backward(loss)
         if self.settings.clip:
             self.accelerator.clip_grad_norm_(self.objective.parameters(), self.settings.clip)
         self.optimizer.step()
         self.totals += torch.stack([loss.detach(), squared_error, torch.ones_like(loss)])
+        self.taken += 1
 
     def batch(self, places: Tensor) -> list[Tensor]:
-        return [tensor.to(self.accelerator.device) for tensor in self.samples.take(places)]
+        return [
+            tensor.to(self.accelerator.device) for tensor in self.samples.take(places.to(self.samples.store.device))
+        ]
 
 
 def batch_order(count: int, size: int, seed: int, step: int) -> Tensor:
