@@ -52,6 +52,16 @@ def test_the_baseline_shows_twelve_normalised_channels_of_grey_and_depth(shown, 
     np.testing.assert_allclose(images.std((0, 2, 3)), 1, atol=0.15)
 
 
+def test_the_baseline_answers_in_millimetres_and_predicts_in_the_labels_unit(edited, frames, tmp_path):
+    spy = Spy()
+    spy.bias.data = torch.arange(12.0)
+    run = digitus.train(edited(), tmp_path / "run", recipe="baseline", model=spy, epochs=1, lr=1e-9, resize=32)
+    points = digitus.load(run.folder, Spy()).predict(frames[0][0], frames[1][0]).points
+    np.testing.assert_allclose(points.ravel(), np.arange(12) / 1000, atol=1e-6)
+    (epoch,) = run.history()
+    assert epoch["train_loss"] == pytest.approx(epoch["train_rmse_mm"] ** 2, rel=1e-3)
+
+
 def test_each_view_has_its_own_crop_and_depth_moves_with_colour(shown, frames):
     images = shown(crop="top=10:20:48:48,right=40:0:48:48", center_crop=48, resize=48)
     for view, (x, y) in enumerate([(10, 20), (24, 24), (40, 0)]):

@@ -120,7 +120,7 @@ def test_the_label_unit_changes_only_what_is_printed(edited, tmp_path):
     "options",
     [
         {"optimizer": "muon", "schedule": "cosine"},
-        {"optimizer": "adam", "loss": "mse", "target": "mm", "lr": 0.01, "schedule": "constant"},
+        {"optimizer": "adam", "loss": "mse"},
         {"optimizer": "adamw", "loss": "huber", "mixed_precision": False},
         {"optimizer": "sgd", "momentum": 0.95, "lr": 0.05},
         {"optimizer": "adagrad", "schedule": "constant"},
