@@ -59,7 +59,9 @@ def train(
     if run.held_out:
         best = best_check(run.history())
         print(f"Held out: {described(run.held_out)}")
-        print(f"Best epoch: {best['epoch']:.0f}, with {best['held_out_rmse_mm']:.3f} mm. The saved model is the last.")
+        print(
+            f"Best epoch: {round(best['epoch'], 1):g}, with {best['held_out_rmse_mm']:.3f} mm. The saved model is the last."
+        )
     print(f"Run: {run.folder}")
 
 
