@@ -59,9 +59,8 @@ def train(
     if run.held_out:
         best = best_check(run.history())
         print(f"Held out: {described(run.held_out)}")
-        print(
-            f"Best epoch: {round(best['epoch'], 1):g}, with {best['held_out_rmse_mm']:.3f} mm. The saved model is the last."
-        )
+        epoch, rmse_mm = round(best["epoch"], 1), best["held_out_rmse_mm"]
+        print(f"Best epoch: {epoch:g}, with {rmse_mm:.3f} mm. The saved model is the last.")
     print(f"Run: {run.folder}")
 
 
