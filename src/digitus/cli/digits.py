@@ -3,52 +3,46 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from digitus.cli.console import print_table
+from digitus.cli.options import with_options
 
 app = typer.Typer(help="Read handwritten digits with a network written from scratch.", no_args_is_help=True)
 
 FORMS = "An IDX, .mat, .csv or .npz file, a folder of them or of pictures for each label, or 'mnist' to download it."
 Data = Annotated[str, Argument(metavar="DATA", help=FORMS)]
 Model = Annotated[Path | None, Option(help="A model file or .mat weights. Without it, the recogniser that ships.")]
-Recipe = Annotated[str, Option(help="default, quick, or classic (the course exercise). It sets the options below.")]
-Hidden = Annotated[str | None, Option(help="Units in each dense hidden layer, such as 100,50; 0 for none.")]
-Channels = Annotated[str | None, Option(help="Filters in each convolution, such as 16,32; 0 for none.")]
-Optimizer = Annotated[str | None, Option(help="adam, sgd (with momentum) or descent (without).")]
-Rate = Annotated[float | None, Option(help="The learning rate.")]
-Epochs = Annotated[int | None, Option(help="Passes over the data. In the classic recipe, iterations.")]
-BatchSize = Annotated[int | None, Option(help="Samples in a step; 0 for all.")]
-L2 = Annotated[float, Option("--l2", help="λ: adds λ/2m times the squared weights to the cost.")]
-Augment = Annotated[float | None, Option(help="Strength of the random distortions; 0 for none, 1 is usual.")]
-Holdout = Annotated[float | None, Option(help="Share of the samples kept from training, to measure accuracy.")]
-Seed = Annotated[int, Option(help="The same seed gives the same model.")]
+L2 = "λ: adds λ/2m times the squared weights to the cost."
+OPTIONS: dict[str, tuple[type, str]] = {  # of `train` and `compare`
+    "recipe": (str, "default, quick, or classic (the course exercise). It sets the options below."),
+    "hidden": (str, "Units in each dense hidden layer, such as 100,50; 0 for none."),
+    "channels": (str, "Filters in each convolution, such as 16,32; 0 for none."),
+    "optimizer": (str, "adam, sgd (with momentum) or descent (without)."),
+    "lr": (float, "The learning rate."),
+    "epochs": (int, "Passes over the data. In the classic recipe, iterations."),
+    "batch_size": (int, "Samples in a step; 0 for all."),
+    "l2": (float, f"{L2} 0 by default."),
+    "augment": (float, "Strength of the random distortions; 0 for none, 1 is usual."),
+    "holdout": (float, "Share of the samples kept from training, to measure accuracy."),
+    "seed": (int, "The same seed gives the same model. 0 by default."),
+}
 
 
 @app.command()
+@with_options(OPTIONS)
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The model file to write. With the classic recipe it may be a .mat file.")],
-    recipe: Recipe = "default",
-    hidden: Hidden = None,
-    channels: Channels = None,
-    optimizer: Optimizer = None,
-    lr: Rate = None,
-    epochs: Epochs = None,
-    batch_size: BatchSize = None,
-    l2: L2 = 0,
-    augment: Augment = None,
-    holdout: Holdout = None,
-    seed: Seed = 0,
+    **options: Any,
 ) -> None:
     """Train a network and save it."""
-    arguments = dict(locals())
     from digitus import digits
 
-    run = digits.train(**arguments)
+    run = digits.train(data, out, **options)
     which = "held-out" if run.held_out else "training"
     print(f"Accuracy {run.score.accuracy:.2%}, cost {run.score.cost:.4f}, on {run.score.samples:,} {which} samples.")
     print(f"Trained in {run.seconds:.1f} s and saved as {out}.")
@@ -58,7 +52,7 @@ def train(
 def evaluate(
     data: Data,
     model: Model = None,
-    l2: L2 = 0,
+    l2: Annotated[float, Option("--l2", help=L2)] = 0,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score a model on labelled data."""
@@ -89,28 +83,18 @@ def predict(
 
 
 @app.command()
+@with_options(OPTIONS)
 def compare(
     data: Data,
     out: Annotated[Path, Option(help="The folder for results.csv and costs.png.")],
     vary: Annotated[list[str], Option(help="An option and its values: lr=0.1,2 or hidden=25,100x50. Repeatable.")],
     seeds: Annotated[int, Option(help="Runs of each combination, to show their spread.")] = 1,
-    recipe: Recipe = "default",
-    hidden: Hidden = None,
-    channels: Channels = None,
-    optimizer: Optimizer = None,
-    lr: Rate = None,
-    epochs: Epochs = None,
-    batch_size: BatchSize = None,
-    l2: L2 = 0,
-    augment: Augment = None,
-    holdout: Holdout = None,
-    seed: Seed = 0,
+    **options: Any,
 ) -> None:
     """Train every combination of some settings; print a table and plot the costs."""
-    arguments = dict(locals())
     from digitus import digits
 
-    trials = digits.compare(**arguments)
+    trials = digits.compare(data, out, vary, seeds, **options)
     rows = [[*trials[0].varied, "accuracy", "over seeds", "cost", "seconds", "scored on"]]
     for x in trials:
         spread = f"{x.lowest:.2%} to {x.highest:.2%}" + (f", {x.diverged} diverged" if x.diverged else "")

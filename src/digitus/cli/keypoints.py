@@ -11,7 +11,8 @@ from typer import Argument, Option
 
 import digitus
 from digitus.cli.console import is_first_process, print_table
-from digitus.cli.settings import with_settings
+from digitus.cli.options import with_options
+from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
     from digitus.keypoints.metrics import Score
@@ -41,7 +42,7 @@ def demo(
 
 
 @app.command()
-@with_settings
+@with_options(OPTIONS)
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The run folder to write.")],
@@ -65,7 +66,7 @@ def train(
 
 
 @app.command()
-@with_settings
+@with_options(OPTIONS)
 def compare(
     data: Data,
     out: Annotated[Path, Option(help="The folder for the runs, results.csv and curves.png.")],

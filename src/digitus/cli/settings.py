@@ -1,12 +1,6 @@
-"""The options that `train` and `compare` share. The library validates them, and knows their defaults."""
+"""The options that the keypoint `train` and `compare` share. The library validates them, and knows their defaults."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Option
 
 OPTIONS: dict[str, tuple[type, str]] = {
     "minutes": (float, "Wall time for a whole run."),
@@ -40,21 +34,3 @@ OPTIONS: dict[str, tuple[type, str]] = {
     "mixed_precision": (bool, "Use it where the hardware has it. On by default."),
     "tensorboard": (bool, "Write the history for TensorBoard too."),
 }
-
-
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `**options` with the options above, and pass on those that were given."""
-
-    @functools.wraps(command)
-    def given(**arguments: Any) -> None:
-        command(**{name: value for name, value in arguments.items() if value is not None or name not in OPTIONS})
-
-    own = [part for part in inspect.signature(command).parameters.values() if part.kind != part.VAR_KEYWORD]
-    shared = [
-        inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, Option(help=text)]
-        )
-        for name, (kind, text) in OPTIONS.items()
-    ]
-    given.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    return given

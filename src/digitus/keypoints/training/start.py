@@ -54,11 +54,10 @@ def start(
         require_fit(pipeline, samples)
     describe(pipeline, samples, settings)
 
-    count = len(samples.rows) if settings.merge_validation else samples.training
     gpus = accelerator.num_processes if accelerator.device.type == "cuda" else 0
     record = Record(
         settings=settings,
-        plan=make_plan(settings, count, str(accelerator.mixed_precision), gpus),
+        plan=make_plan(settings, samples.trained_on(settings), str(accelerator.mixed_precision), gpus),
         blueprint=blueprint,
         data=dataset.digest(),
         rows=samples.rows.tolist(),

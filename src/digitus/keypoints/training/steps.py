@@ -39,7 +39,7 @@ class Stepper:
                 layer.to(memory_format=torch.channels_last)
         resident = device.type == "cuda" and samples.store.nbytes < 0.5 * torch.cuda.mem_get_info(device)[0]
         self.samples = samples.to(device) if resident else samples
-        self.count = len(samples.rows) if self.settings.merge_validation else samples.training
+        self.count = samples.trained_on(self.settings)
         optimizer = make_optimizer(network, self.plan)
         if checkpoint.optimizer:
             remind(optimizer, checkpoint.optimizer)
