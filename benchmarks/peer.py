@@ -51,15 +51,20 @@ def read_rig(root: Path, part: str, side: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_table(root: Path, part: str, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """Read a table that has one camera."""
+    """Read a table. What a camera lacks or dropped is black, and labels that are absurdly far off are left out."""
     rows = list(csv.DictReader((root / f"{part}.csv").read_text().splitlines()))
-    frames = []
-    for row in rows:
-        paths = [root / row[column] for column in row if column.endswith(("_rgb", "_depth"))]
-        bgr, *depth = [cv2.imread(str(path), cv2.IMREAD_UNCHANGED) for path in paths]
-        frames.append(shrink(bgr, depth[0] if depth else None, side)[None])
-    labels = [[float(row[column] or "nan") for column in row if column.endswith(("_x", "_y", "_z"))] for row in rows]
-    return np.stack(frames), np.array(labels)
+    cameras = dict.fromkeys(column.rpartition("_")[0] for column in rows[0] if column.endswith(("_rgb", "_depth")))
+
+    def view(row: dict[str, str], camera: str) -> np.ndarray:
+        paths = [row.get(f"{camera}_{kind}") for kind in ("rgb", "depth")]
+        bgr, depth = [cv2.imread(str(root / path), cv2.IMREAD_UNCHANGED) if path else None for path in paths]
+        return shrink(np.zeros((side, side, 3), np.uint8) if bgr is None else bgr, depth, side)
+
+    with ThreadPoolExecutor() as pool:
+        frames = np.stack(list(pool.map(lambda row: [view(row, camera) for camera in cameras], rows)))
+    labels = np.array([[float(row[c] or "nan") for c in row if c.endswith(("_x", "_y", "_z"))] for row in rows])
+    away = np.abs(labels - np.nanmedian(labels, 0))
+    return frames, np.where(away > 20 * np.nanquantile(away, 0.9), np.nan, labels)
 
 
 def normalise(train: np.ndarray, test: np.ndarray) -> list[Tensor]:
@@ -114,9 +119,9 @@ def augment(frames: Tensor, reach: int) -> Tensor:
 
 def run(form: str, data: Path, seconds: float, seed: int) -> dict[str, float]:
     torch.manual_seed(seed)
-    is_rig = (data / "lazydata").exists()
+    is_rig, read = (data / "true_cameras.json").exists(), read_rig if (data / "lazydata").exists() else read_table
     side = (224 if form == "best" else 112) if is_rig else 160
-    (x, y), (test_x, test_y) = [(read_rig if is_rig else read_table)(data, part, side) for part in ("train", "test")]
+    (x, y), (test_x, test_y) = [read(data, part, side) for part in ("train", "test")]
     views, channels = (1, 3) if form == "best" else (x.shape[1], 4)
     x, test_x = normalise(x[:, :views, ..., :channels], test_x[:, :views, ..., :channels])
     centre, scale = np.nanmean(y, 0), np.nanstd(y, 0).mean()

@@ -15,9 +15,14 @@ turns a little between `recordings`) and `stale_depth` (its depth shows another 
 With `frames_per_move` the set is one video, whose last part is the test set. `label_lead_frames`
 then logs each training label that much later than its frames were taken. A camera's `depth_zoom`
 below 1 gives its depth a wider view than its colour, and `depth_unit_mm` another unit.
+
+With `"layout": "table"` it writes OUT/train.csv and OUT/test.csv instead, and each camera may have its own `size`, only
+some `kinds` (rgb, depth), and be `mirrored`. The training table then has shares of `dropped_frames`, `missing_labels`
+and `wrong_labels` (another sample's, or a thousand times too large).
 """
 
 import argparse
+import csv
 import json
 import os
 import pickle
@@ -51,12 +56,17 @@ def camera_axes(camera: dict) -> np.ndarray:
     return np.stack([right, np.cross(back, right), back])
 
 
-def focal_px(rig: dict, camera: dict) -> float:
-    return rig["size"][1] / 2 / np.tan(np.radians(camera["fovy"]) / 2)
+def focal_px(camera: dict) -> float:
+    return camera["size"][1] / 2 / np.tan(np.radians(camera["fovy"]) / 2)
 
 
-def sensor_width(rig: dict, camera: dict) -> int:
-    return round(rig["size"][0] * camera.get("pixel_aspect", 1))
+def sensor_width(camera: dict) -> int:
+    return round(camera["size"][0] * camera.get("pixel_aspect", 1))
+
+
+def canvas(rig: dict) -> tuple[int, int]:
+    width, height = np.max([camera["size"] for camera in rig["cameras"]], 0).tolist()
+    return 2 * width, height
 
 
 def build_model(rig: dict) -> mujoco.MjModel:
@@ -68,7 +78,7 @@ def build_model(rig: dict) -> mujoco.MjModel:
     spec.visual.headlight.ambient, spec.visual.headlight.specular = [0.4] * 3, [0.0] * 3
     spec.visual.headlight.diffuse = [0.25] * 3
     spec.visual.quality.offsamples = 0
-    spec.visual.global_.offwidth, spec.visual.global_.offheight = 2 * rig["size"][0], rig["size"][1]
+    spec.visual.global_.offwidth, spec.visual.global_.offheight = canvas(rig)
     world, kind = spec.worldbody, mujoco.mjtGeom
 
     def prop(shape: int, size: list, pos: list, rgb: list, **more: object) -> None:
@@ -157,7 +167,7 @@ def sense_depth(metres: np.ndarray, focal: float, rng: np.random.Generator) -> n
 def open_rig(text: str) -> tuple:
     rig = json.loads(text)
     model = build_model(rig)
-    gl = mujoco.GLContext(2 * rig["size"][0], rig["size"][1])
+    gl = mujoco.GLContext(*canvas(rig))
     gl.make_current()
     context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
     mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
@@ -173,14 +183,14 @@ def shoot(text: str, index: int, recording: int) -> tuple[np.ndarray, np.ndarray
     view = mujoco.MjvCamera()
     view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, index
     mujoco.mjv_updateScene(model, data, mujoco.MjvOption(), None, view, mujoco.mjtCatBit.mjCAT_ALL, scene)
-    width, height = sensor_width(rig, camera), rig["size"][1]
+    size, width, height = camera["size"], sensor_width(camera), camera["size"][1]
     rgb, buffer = np.empty((height, width, 3), np.uint8), np.empty((height, width), np.float32)
     viewport = mujoco.MjrRect(0, 0, width, height)
     mujoco.mjr_render(viewport, scene, context)
     mujoco.mjr_readPixels(rgb, buffer, viewport, context)
     near, far = model.stat.extent * np.array([model.vis.map.znear, model.vis.map.zfar])
     metres = (near / (1 - buffer[::-1] * (1 - near / far))).astype(np.float32)
-    return cv2.resize(rgb[::-1], rig["size"]), cv2.resize(metres, rig["size"], interpolation=cv2.INTER_NEAREST_EXACT)
+    return cv2.resize(rgb[::-1], size), cv2.resize(metres, size, interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def render_sample(job: tuple[str, Path, int, int]) -> np.ndarray:
@@ -207,45 +217,82 @@ def render_sample(job: tuple[str, Path, int, int]) -> np.ndarray:
         if camera.get("stale_depth"):
             pose_scene(model, data, rng)
             metres = shoot(text, index, recording)[1]
+        if camera.get("mirrored"):
+            rgb, metres = cv2.flip(rgb, 1), cv2.flip(metres, 1)
         cv2.imwrite(str(folder / "rgb" / f"{index}.png"), sense_colour(rgb, rng)[..., ::-1])
-        depth = sense_depth(metres, focal_px(rig, camera), rng)
+        depth = sense_depth(metres, focal_px(camera), rng)
         zoom = cv2.getRotationMatrix2D((depth.shape[1] / 2, depth.shape[0] / 2), 0, camera.get("depth_zoom", 1))
-        depth = cv2.warpAffine(depth, zoom, rig["size"], flags=cv2.INTER_NEAREST)
+        depth = cv2.warpAffine(depth, zoom, camera["size"], flags=cv2.INTER_NEAREST)
         depths.append((depth / camera.get("depth_unit_mm", 1)).round().clip(0, 65535))
-    np.save(folder / "depth.npy", np.stack(depths).astype(np.float32))
-    (folder / "field_id.pkl").write_bytes(pickle.dumps(str(field_id)))
+    if rig.get("layout") == "table":
+        (folder / "depth").mkdir(exist_ok=True)
+        for index, depth in enumerate(depths):
+            cv2.imwrite(str(folder / "depth" / f"{index}.png"), depth.astype(np.uint16))
+    else:
+        np.save(folder / "depth.npy", np.stack(depths).astype(np.float32))
+        (folder / "field_id.pkl").write_bytes(pickle.dumps(str(field_id)))
     return np.stack([exact.ravel(), logged.ravel()])
 
 
 def projection_matrices(rig: dict) -> list:
     """3x4 matrices from label coordinates to pixels; pixel (0, 0) is the top-left pixel's centre."""
     palm_to_world = Rotation.from_quat([0, 1, 0, 1], scalar_first=True).as_matrix()
-    width, height = rig["size"]
     matrices = []
     for camera in rig["cameras"]:
-        focal, rotation = focal_px(rig, camera), np.diag([1, -1, -1]) @ camera_axes(camera)
-        squeeze = width / sensor_width(rig, camera)
+        width, height = camera["size"]
+        focal, rotation = focal_px(camera), np.diag([1, -1, -1]) @ camera_axes(camera)
+        squeeze = width / sensor_width(camera) * (-1 if camera.get("mirrored") else 1)
         intrinsics = np.array([[focal * squeeze, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
         matrices.append((intrinsics @ np.c_[rotation @ palm_to_world, -rotation @ camera["position"]]).tolist())
     return matrices
 
 
-def render(rig_file: Path, out: Path, hand: Path) -> None:
-    rig = json.loads(rig_file.read_text()) | {"hand": str(hand)}
-    text = json.dumps(rig)  # which workers can cache by
-    rng = np.random.default_rng(rig["seed"])
-    splits = [(split, i) for split in ("train", "test") for i in range(rig[split])]
-    ids = np.arange(len(splits)) if "frames_per_move" in rig else rng.permutation(len(splits))
-    jobs = [(text, out / "lazydata" / s / "X" / str(i), n, int(ids[n])) for n, (s, i) in enumerate(splits)]
-    with ProcessPoolExecutor() as pool:
-        labels = np.stack(list(pool.map(render_sample, jobs, chunksize=16)))
-    train, test = labels[: rig["train"], 1], labels[rig["train"] :, 0]
+def write_table(rig: dict, out: Path, part: str, ids: np.ndarray, labels: np.ndarray) -> None:
+    """Write one part's table, in time order. Only the training part has flaws."""
+    rng, flaws = np.random.default_rng([rig["seed"], 7]), rig if part == "train" else {}
+    labels = labels.reshape(len(labels), -1, 3).copy()
+    wrong = np.flatnonzero(rng.random(len(labels)) < flaws.get("wrong_labels", 0))
+    labels[wrong] = labels[rng.integers(len(labels), size=len(wrong))]
+    labels[wrong[::5]] *= 1000
+    labels[rng.random(labels.shape[:2]) < flaws.get("missing_labels", 0)] = np.nan
+    dropped = rng.random((len(labels), len(rig["cameras"]))) < flaws.get("dropped_frames", 0)
+    streams = [(view, kind) for view, one in enumerate(rig["cameras"]) for kind in one.get("kinds", ["rgb", "depth"])]
+    with (out / f"{part}.csv").open("w", newline="") as file:
+        writer = csv.writer(file)
+        points = [f"{name}_{axis}" for name in rig["keypoints"] for axis in "xyz"]
+        writer.writerow(["id", *(f"cam{view}_{kind}" for view, kind in streams), *points])
+        for row in np.argsort(ids):
+            paths = ["" if dropped[row, view] else f"frames/{part}/X/{row}/{kind}/{view}.png" for view, kind in streams]
+            writer.writerow([ids[row], *paths, *(f"{value:.7f}" for value in labels[row].ravel())])
+
+
+def write_course_labels(out: Path, train: np.ndarray, test_ids: np.ndarray, test: np.ndarray) -> None:
     (out / "lazydata/train/Y").mkdir(parents=True, exist_ok=True)
     for i, label in enumerate(train):
         np.save(out / "lazydata/train/Y" / f"{i}.npy", label)
     header = ",".join(["ID"] + [f"FINGER_POS_{i + 1}" for i in range(test.shape[1])])
     formats = ["%d"] + ["%.7f"] * test.shape[1]
-    np.savetxt(out / "test_labels.csv", np.c_[ids[rig["train"] :], test], formats, ",", header=header, comments="")
+    np.savetxt(out / "test_labels.csv", np.c_[test_ids, test], formats, ",", header=header, comments="")
+
+
+def render(rig_file: Path, out: Path, hand: Path) -> None:
+    rig = json.loads(rig_file.read_text()) | {"hand": str(hand)}
+    rig["cameras"] = [{"size": rig.get("size")} | camera for camera in rig["cameras"]]
+    as_table = rig.get("layout") == "table"
+    text = json.dumps(rig)  # which workers can cache by
+    rng = np.random.default_rng(rig["seed"])
+    splits = [(split, i) for split in ("train", "test") for i in range(rig[split])]
+    ids = np.arange(len(splits)) if "frames_per_move" in rig else rng.permutation(len(splits))
+    frames = out / ("frames" if as_table else "lazydata")
+    jobs = [(text, frames / s / "X" / str(i), n, int(ids[n])) for n, (s, i) in enumerate(splits)]
+    with ProcessPoolExecutor() as pool:
+        labels = np.stack(list(pool.map(render_sample, jobs, chunksize=16)))
+    train, test = labels[: rig["train"], 1], labels[rig["train"] :, 0]
+    if as_table:
+        write_table(rig, out, "train", ids[: rig["train"]], train)
+        write_table(rig, out, "test", ids[rig["train"] :], test)
+    else:
+        write_course_labels(out, train, ids[rig["train"] :], test)
     (out / "true_cameras.json").write_text(json.dumps(projection_matrices(rig)))
 
 
