@@ -15,7 +15,6 @@ from torch import nn
 
 from digitus.errors import DivergedError, InputError, reading
 from digitus.files import atomic
-from digitus.keypoints.geometry.cameras import box
 from digitus.keypoints.metrics import Score
 from digitus.keypoints.models.pipeline import Blueprint, Pipeline
 from digitus.keypoints.tensors import packed
@@ -61,8 +60,7 @@ class Run:
         from_labels[:3] = torch.cat([torch.eye(3), -pipeline.centre[:, None]], 1) / pipeline.scale
         described = []
         for place, view in enumerate(pipeline.blueprint.views):
-            enlarge = box(torch.full((2,), (view.shrink - 1) / 2), torch.full((2,), float(view.shrink)))
-            matrix = (enlarge @ rig.windows[place] @ rig.cameras[place].detach()).double() @ from_labels
+            matrix = (view.to_raw @ rig.windows[place] @ rig.cameras[place].detach()).double() @ from_labels
             described.append(
                 {
                     "name": view.name,

@@ -9,7 +9,8 @@ from digitus import InputError
 from digitus.keypoints.data import cache
 from digitus.keypoints.data.cache import cached
 from digitus.keypoints.data.layouts import open_dataset
-from digitus.keypoints.models.intake import Intake, View
+from digitus.keypoints.models.intake import Intake
+from digitus.keypoints.models.view import View
 
 SAMPLE_GB = 3 * 96 * 96 * 4 / 1e9
 

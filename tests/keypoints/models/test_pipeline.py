@@ -5,7 +5,8 @@ import torch
 
 import digitus
 from digitus.keypoints.data.dataset import Frame
-from digitus.keypoints.models.intake import Intake, gather, measure_view
+from digitus.keypoints.models.intake import Intake, gather
+from digitus.keypoints.models.view import measure_view
 
 
 @pytest.mark.filterwarnings("ignore")

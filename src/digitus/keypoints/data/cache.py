@@ -29,7 +29,7 @@ from digitus.keypoints.data.decoding import DIGEST, Decoded, decoder, in_threads
 from digitus.keypoints.models.intake import Intake
 from digitus.keypoints.tensors import packed
 
-VERSION = 1  # of what `Intake` computes, and of the notes
+VERSION = 2  # of what `Intake` computes, and of the notes
 DEFAULT_CAP_GB = 50
 SPARE_BYTES = 1 << 29  # of the disk, left free
 FEWEST = 64  # samples that are decoded whatever the time

@@ -1,8 +1,6 @@
 """The first stage of every model: raw frames to small uint8 pictures. This is what the cache holds."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,50 +9,7 @@ from torch.nn import functional as F
 
 from digitus.errors import InputError
 from digitus.keypoints.data.dataset import Frame
-
-MAX_PIXELS = 110_000  # of a reduced picture: 224×224 stays as it is, and 848×480 is halved
-MIN_SIDE = 16
-
-
-@dataclass(frozen=True)
-class View:
-    """What a camera gives, as measured on the training frames."""
-
-    name: str
-    rgb_shape: tuple[int, int] | None  # height and width; None for a kind that the camera lacks
-    depth_shape: tuple[int, int] | None
-    shrink: int  # raw pixels along each side of a reduced one
-    near: float  # the least depth that is told apart, in the camera's unit
-
-    @property
-    def raw_shape(self) -> tuple[int, int]:
-        shape = self.rgb_shape or self.depth_shape
-        assert shape is not None
-        return shape
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The height and width of the reduced picture."""
-        return self.raw_shape[0] // self.shrink, self.raw_shape[1] // self.shrink
-
-
-def measure_view(name: str, frames: Sequence[Frame]) -> View:
-    """Describe a camera from some of its frames."""
-
-    def usual_shape(arrays: list[np.ndarray]) -> tuple[int, int] | None:
-        shapes = [(array.shape[0], array.shape[1]) for array in arrays]
-        return max(shapes, key=shapes.count, default=None)
-
-    depths = [frame.depth for frame in frames if frame.depth is not None]
-    rgb_shape = usual_shape([frame.rgb for frame in frames if frame.rgb is not None])
-    shape = rgb_shape or usual_shape(depths) or (0, 0)
-    shrink = math.isqrt(shape[0] * shape[1] // MAX_PIXELS) + 1
-    if min(shape) // shrink < MIN_SIDE:
-        raise InputError(f"Camera {name!r} has frames of {shape[1]}×{shape[0]}. The least is {MIN_SIDE} pixels a side.")
-    readings = [some[np.isfinite(some) & (some > 0)] for some in (depth[::shrink, ::shrink] for depth in depths)]
-    nearest = [np.quantile(some.astype(np.float32), 0.005) for some in readings if some.size]
-    near = 0.85 * float(np.quantile(nearest, 0.1)) if nearest else 1.0
-    return View(name, rgb_shape, usual_shape(depths), shrink, near)
+from digitus.keypoints.models.view import View
 
 
 class Intake(nn.Module):
@@ -82,6 +37,9 @@ class Intake(nn.Module):
             if colour is None:
                 picture = torch.stack([nearness] * 4, -1)
             else:
+                if view.crop:
+                    top, left, rows, columns = view.crop
+                    colour = colour[:, top : top + rows, left : left + columns]
                 if view.shrink > 1:
                     pooled = F.avg_pool2d(colour.permute(0, 3, 1, 2).float(), view.shrink)
                     colour = (pooled.permute(0, 2, 3, 1) + 0.51).to(torch.uint8)  # no mean is a tie
@@ -94,10 +52,10 @@ class Intake(nn.Module):
 
 
 def measure_nearness(depth: Tensor, view: View) -> Tensor:
-    for axis, raw, reduced in zip((1, 2), view.raw_shape, view.shape, strict=True):
-        if (length := depth.shape[axis]) != reduced or view.shrink > 1:  # picked, since a mean would blend in holes
-            centres = (2 * torch.arange(reduced, device=depth.device) + 1) * view.shrink * length // (2 * raw)
-            depth = depth.index_select(axis, centres)
+    for axis, raw, start, reduced in zip((1, 2), view.raw_shape, view.kept[:2], view.shape, strict=True):
+        if not depth.shape[axis] == raw == reduced:  # picked, since a mean would blend in holes
+            doubled = (2 * torch.arange(reduced, device=depth.device) + 1) * view.shrink + 2 * start
+            depth = depth.index_select(axis, doubled * depth.shape[axis] // (2 * raw))
     return (255 * view.near / depth).nan_to_num(0, 0, 0).clamp(0, 255).round().to(torch.uint8)
 
 

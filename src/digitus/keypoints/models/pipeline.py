@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from digitus.errors import InputError
 from digitus.keypoints.geometry.steadying import Steadier
-from digitus.keypoints.models.intake import Intake, View
+from digitus.keypoints.models.intake import Intake
 from digitus.keypoints.models.network import Network
 from digitus.keypoints.models.regressor import Regressor, backbone, channels_of, small_cnn
 from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.models.triangulator import Triangulator, Widths
+from digitus.keypoints.models.view import View
 
 TRIANGULATOR, SMALL, OWN = "triangulator", "small", "own"  # any other model is one of timm's
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from digitus.errors import InputError
-from digitus.keypoints.models.intake import View
 from digitus.keypoints.models.layers import Head, conv, full_precision
 from digitus.keypoints.models.network import Network, Points, penalty
 from digitus.keypoints.models.transforms import Transforms, jitter
+from digitus.keypoints.models.view import View
 
 
 class Regressor(Network):

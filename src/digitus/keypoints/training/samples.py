@@ -17,8 +17,9 @@ from digitus.keypoints.data.dataset import Dataset, find_name
 from digitus.keypoints.data.decoding import in_threads
 from digitus.keypoints.data.splits import by_novelty, split, spread_out
 from digitus.keypoints.geometry.steadying import Steadier
-from digitus.keypoints.models.intake import Intake, View, measure_view
-from digitus.keypoints.models.pipeline import steady
+from digitus.keypoints.models.intake import Intake
+from digitus.keypoints.models.pipeline import TRIANGULATOR, steady
+from digitus.keypoints.models.view import View, measure_view
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.settings import Settings
 
@@ -120,6 +121,10 @@ def select(dataset: Dataset, decoded: Entry, rows: np.ndarray, training: int, mo
 
 def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> list[View]:
     chosen = {find_name(name, dataset.cameras, "--views") for name in settings.views or dataset.cameras}
+    may_crop = settings.model == TRIANGULATOR and settings.crop == "auto" and not settings.center_crop
+    poses = dataset.labels[rows].reshape(len(rows), -1, 3)
+    reach = np.concatenate([np.fmax.reduce(poses, 1), np.fmax.reduce(-poses, 1)], 1)
+    furthest = rows[reach.argmax(0)]  # along each axis, which a crop must have room for
     views = []
     for place in sorted(chosen):
         camera = dataset.cameras[place]
@@ -129,8 +134,8 @@ def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> lis
         unwanted = {kind: None for kind in kinds if settings.inputs not in ("both", kind)}
         some = {row for kind in kinds.keys() - unwanted for row in spread_out(kinds[kind], MEASURED_FRAMES)}
         if some:
-            frames = (dataset.read(row, [camera])[0]._replace(**unwanted) for row in sorted(some))  # type: ignore[arg-type]
-            views.append(measure_view(camera, list(frames)))
+            frames = (dataset.read(row, [camera])[0]._replace(**unwanted) for row in sorted({*some, *furthest}))  # type: ignore[arg-type]
+            views.append(measure_view(camera, list(frames), may_crop))
     if not views:
         raise InputError(f"--inputs is {settings.inputs}, and no camera that is used has it. Give --inputs both.")
     return views

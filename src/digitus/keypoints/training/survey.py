@@ -14,11 +14,12 @@ from digitus.keypoints.data.splits import spread_out
 from digitus.keypoints.geometry import calibration
 from digitus.keypoints.geometry.cameras import box, grid, project, whole_picture
 from digitus.keypoints.geometry.sampling import sample
-from digitus.keypoints.models.intake import Intake, View
+from digitus.keypoints.models.intake import Intake
 from digitus.keypoints.models.pipeline import TRIANGULATOR
 from digitus.keypoints.models.regressor import to_distance
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms, recolour
+from digitus.keypoints.models.view import View
 from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.settings import Settings
 
