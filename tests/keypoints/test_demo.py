@@ -2,6 +2,7 @@ import numpy as np
 from PIL import Image
 
 from digitus.keypoints import demo
+from digitus.keypoints.drawing import colour_of
 
 
 def test_the_demo_trains_reports_and_draws_beside_an_earlier_demo(command, tmp_path, monkeypatch):
@@ -12,5 +13,5 @@ def test_the_demo_trains_reports_and_draws_beside_an_earlier_demo(command, tmp_p
     status, out, _ = command("demo", "--minutes", 0.1)
     assert status == 0 and "Held out: RMSE" in out
     picture = np.asarray(Image.open(tmp_path / "digitus-demo-2" / "predictions.png").convert("RGB"))
-    assert (picture == (0xE8, 0x20, 0x2A)).all(-1).any()  # the colour of a prediction
+    assert (picture[:300] == colour_of(0)).all(-1).any()  # a mark, well above the key
     assert command("demo", "--out", "digitus-demo-2")[0] == 2

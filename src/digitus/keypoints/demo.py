@@ -6,20 +6,18 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-import torch
-from matplotlib.figure import Figure
 
 from digitus.errors import InputError
 from digitus.files import atomic
+from digitus.keypoints.canvases import canvases_of
 from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.demo_scene import write_scene
-from digitus.keypoints.geometry.cameras import project
+from digitus.keypoints.drawing import Strip, draw_sheet
 from digitus.keypoints.inference import predict
 from digitus.keypoints.metrics import Score, score
 from digitus.keypoints.run import Run
 from digitus.keypoints.training.train import train
-from digitus.plots import save_figure
 
 TRAIN, TEST, SIDE = 1000, 100, 128
 
@@ -58,18 +56,14 @@ def draw(path: Path, run: Run, dataset: Dataset, points: np.ndarray) -> None:
     ]
     order = np.argsort(errors)
     shown = {"Typical": order[len(order) // 2], "Worst": order[-1]}
-    figure = Figure(figsize=(2.8 * len(dataset.cameras), 3.1 * len(shown)), layout="constrained")
-    for strip, (title, row) in zip(figure.subfigures(len(shown), squeeze=False).flat, shown.items(), strict=True):
-        strip.suptitle(f"{title} of {len(order)} unseen samples: {errors[row]:.2f} mm from the labels on average")
-        frames = dataset.read(row, dataset.cameras)
-        for axes, camera, frame in zip(np.ravel(strip.subplots(1, len(frames))), run.cameras(), frames, strict=True):
-            axes.imshow(frame.rgb)
-            axes.set(xticks=[], yticks=[], xlabel=camera["name"], autoscale_on=False)
-            if camera["matrix"]:
-                both = torch.tensor(np.stack([dataset.labels[row], points[row]]))
-                label, prediction = project(torch.tensor(camera["matrix"]).double(), both).numpy()
-                axes.scatter(*label.T, s=150, facecolors="none", edgecolors="#00c060", linewidths=1.5, label="label")
-                axes.scatter(*prediction.T, s=60, marker="+", color="#e8202a", linewidths=1.5, label="prediction")
-    if marks := figure.axes[0].collections:
-        figure.legend(handles=list(marks), loc="outside lower center", ncols=2, frameon=False)
-    save_figure(figure, path)
+    strips = [
+        Strip(
+            f"{title} of {len(order)} unseen samples: {errors[row]:.2f} mm from the labels on average",
+            canvases_of(run.pipeline, dataset.read(row, dataset.cameras)),
+            dataset.labels[row],
+            points[row],
+        )
+        for title, row in shown.items()
+    ]
+    with atomic(path) as scratch:
+        draw_sheet(strips, dataset.keypoints, side=300).save(scratch)

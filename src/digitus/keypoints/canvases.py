@@ -1,0 +1,128 @@
+"""Where points fall on a sample's frames: through the cameras that were found, and each frame's steadying."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from digitus.keypoints.data.dataset import Frame
+from digitus.keypoints.geometry.cameras import NEAREST, box, project
+from digitus.keypoints.models.intake import View, gather
+from digitus.keypoints.models.pipeline import Pipeline, steady
+from digitus.keypoints.models.rig import Rig
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """One view of one sample. Pixel (0, 0) is the centre of the top left pixel."""
+
+    name: str
+    picture: np.ndarray  # (H, W, 3) uint8 RGB; depth is coloured, and a dropped frame is blank
+    camera: np.ndarray | None  # (3, 4) from labels to this picture; None if none was found, or the frame was dropped
+    window: np.ndarray  # (2, 2), opposite corners of the part that the model looks at
+    note: str  # why nothing can be drawn on it, or ""
+
+    def pixels(self, points: np.ndarray) -> np.ndarray:
+        """Return where points (..., 3) fall, (..., 2). NaN is for a point behind the camera, or for no camera."""
+        if self.camera is None:
+            return np.full((*points.shape[:-1], 2), np.nan)
+        lifted = points @ self.camera[:, :3].T + self.camera[:, 3]
+        return np.asarray(lifted[..., :2] / np.where(lifted[..., 2:] > NEAREST, lifted[..., 2:], np.nan))
+
+    def cropped(self) -> "Canvas":
+        """Keep just the window, since a hand may be small in its picture."""
+        size = self.picture.shape[1::-1]
+        low = np.clip(np.round(self.window.min(0) + 0.5), 0, np.subtract(size, 1)).astype(int)
+        high = np.clip(np.round(self.window.max(0) + 0.5), low + 1, size).astype(int)
+        return self.moved(self.picture[low[1] : high[1], low[0] : high[0]], np.ones(2), -low)
+
+    def resized(self, side: int) -> "Canvas":
+        """Scale the picture so that its longer side is `side`."""
+        before = np.array(self.picture.shape[1::-1])
+        after = np.maximum(np.round(before * side / before.max()), 1).astype(int)
+        blend = cv2.INTER_AREA if side < before.max() else cv2.INTER_LINEAR
+        zoom = after / before
+        return self.moved(cv2.resize(self.picture, after.tolist(), interpolation=blend), zoom, (zoom - 1) / 2)
+
+    def moved(self, picture: np.ndarray, zoom: np.ndarray, shift: np.ndarray) -> "Canvas":
+        change = np.array([[zoom[0], 0, shift[0]], [0, zoom[1], shift[1]], [0, 0, 1]])
+        camera = None if self.camera is None else change @ self.camera
+        return replace(self, picture=picture, camera=camera, window=self.window * zoom + shift)
+
+
+@dataclass(frozen=True)
+class Projector:
+    """A rig's cameras, for points in the labels' own frame and unit."""
+
+    views: Sequence[View]
+    rig: Rig
+    centre: Tensor  # of the labels, and their scale: what the rig's points are measured from and in
+    scale: Tensor
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> "Projector":
+        return cls(pipeline.blueprint.views, pipeline.network.rig, pipeline.centre, pipeline.scale)
+
+    def camera(self, place: int, onward: Tensor) -> np.ndarray | None:
+        """Return the matrix (3, 4) from labels to a view's usual reduced pixels and `onward` (3, 3), if it has one."""
+        if not self.rig.found[place]:
+            return None
+        from_labels = torch.eye(4, dtype=torch.float64)
+        from_labels[:3] = torch.cat([torch.eye(3), -self.centre[:, None]], 1) / self.scale
+        camera = self.rig.windows[place].double() @ self.rig.cameras[place].detach().double()
+        return (onward.double() @ camera @ from_labels).numpy()
+
+    def raw(self, frames: Sequence[Frame], motion: Tensor) -> list[Canvas]:
+        """Return canvases of one sample's frames as the cameras gave them, whose motion is (V, 3, 3)."""
+        canvases = []
+        for place, (view, frame) in enumerate(zip(self.views, frames, strict=True)):
+            picture = frame.rgb
+            if not view.rgb_shape:
+                picture = None if frame.depth is None else coloured(frame.depth)
+            canvases.append(self.canvas(place, picture, view.raw_shape, to_raw(view) @ motion[place]))
+        return canvases
+
+    def reduced(self, pictures: Tensor, motion: Tensor, present: Tensor) -> list[Canvas]:
+        """Return canvases of one sample's pictures (V, H, W, 4) as the intake gave them, which reads no file."""
+        canvases = []
+        for place, view in enumerate(self.views):
+            values = pictures[place, : view.shape[0], : view.shape[1]].numpy()
+            picture = (
+                values[..., :3] if view.rgb_shape else coloured(255 / np.where(values[..., 3], values[..., 3], np.nan))
+            )
+            canvases.append(self.canvas(place, picture if present[place] else None, view.shape, motion[place]))
+        return canvases
+
+    def canvas(self, place: int, picture: np.ndarray | None, shape: tuple[int, int], onward: Tensor) -> Canvas:
+        window = project(onward @ self.rig.windows[place], torch.tensor([[-1.0, -1.0], [1.0, 1.0]])).numpy()
+        name = self.views[place].name
+        if picture is None:
+            return Canvas(name, np.full((*shape, 3), 60, np.uint8), None, window, "dropped frame")
+        camera = self.camera(place, onward)
+        return Canvas(name, picture, camera, window, "no camera found" if camera is None else "")
+
+
+def to_raw(view: View) -> Tensor:
+    """Return the homography from a reduced picture's pixels to the raw frame's."""
+    return box(torch.full((2,), (view.shrink - 1) / 2), torch.full((2,), float(view.shrink)))
+
+
+@torch.inference_mode()
+def canvases_of(pipeline: Pipeline, frames: Sequence[Frame]) -> list[Canvas]:
+    """Return canvases of one sample's raw frames, in the order of the pipeline's views. It finds their motion."""
+    rgb, depth, _ = gather(pipeline.blueprint.views, [frames])
+    return Projector.of(pipeline).raw(frames, steady(pipeline.steadier, pipeline.intake(rgb, depth))[0])
+
+
+def coloured(depth: np.ndarray) -> np.ndarray:
+    """Return a picture of depth (H, W) in any unit: near is light, far is dark, and no reading is black."""
+    known = np.isfinite(depth) & (depth > 0)
+    levels = np.zeros(depth.shape, np.uint8)
+    if known.any():
+        nearness = 1 / depth[known].astype(np.float64)
+        low, high = np.quantile(nearness[:: 1 + len(nearness) // 10_000], [0.02, 0.998])
+        levels[known] = 40 + 215 * np.clip((nearness - low) / max(high - low, 1e-6 * high), 0, 1)
+    return np.ascontiguousarray(cv2.applyColorMap(levels, cv2.COLORMAP_BONE)[..., ::-1])
