@@ -8,17 +8,19 @@ from digitus.errors import InputError
 if TYPE_CHECKING:
     from digitus.keypoints.compare import compare
     from digitus.keypoints.demo import demo
+    from digitus.keypoints.export import export
     from digitus.keypoints.inference import evaluate, predict
     from digitus.keypoints.predictor import load
     from digitus.keypoints.training.train import train
 
-__all__ = ["InputError", "compare", "demo", "evaluate", "load", "predict", "train"]
+__all__ = ["InputError", "compare", "demo", "evaluate", "export", "load", "predict", "train"]
 
 # These bring in torch, which takes seconds and which `digitus.digits` does without, so they load on first use.
 HOMES = {
     "compare": "compare",
     "demo": "demo",
     "evaluate": "inference",
+    "export": "export",
     "load": "predictor",
     "predict": "inference",
     "train": "training.train",

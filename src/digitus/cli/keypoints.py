@@ -106,3 +106,15 @@ def evaluate(
     result = digitus.evaluate(run, data, labels)
     prefix = "Held out: " if result.scored == "held-out" else ""
     print(json.dumps(asdict(result)) if as_json else prefix + described(result))
+
+
+@app.command()
+def export(run: RunFolder, out: Annotated[Path, Option(help="The .onnx file to write.")]) -> None:
+    """Write one ONNX file, from raw frames to points, that needs only onnxruntime."""
+    from digitus.keypoints.export import ExportError
+
+    try:
+        done = digitus.export(run, out)
+    except ExportError as error:
+        raise SystemExit(f"Error: {error}") from None
+    print(f"Wrote {out}, which takes {', '.join(done.inputs)}. It is within {done.difference_mm:.4f} mm of the run.")

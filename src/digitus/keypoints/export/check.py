@@ -1,0 +1,73 @@
+"""Comparing an ONNX model with the Python call."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import onnxruntime
+
+from digitus.keypoints.data.dataset import Frame
+from digitus.keypoints.export.graph import OUTPUTS
+from digitus.keypoints.export.inputs import feed
+from digitus.keypoints.metrics import MILLIMETRES
+from digitus.keypoints.models.intake import View
+from digitus.keypoints.predictor import Model
+from digitus.keypoints.run import Run
+
+TOLERANCE_MM = 0.05
+SIGMA_TOLERANCE = 0.01  # of sigma itself, on top of the millimetres
+DRAWN = 3  # samples, for a run that kept none
+
+
+class ExportError(RuntimeError):
+    """The ONNX model does not give what the Python call gives."""
+
+
+def check(content: bytes, run: Run) -> float:
+    """Return the largest distance in mm between the two's points, for a batch and for each of its samples alone."""
+    views, model = run.pipeline.blueprint.views, Model(run)
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    samples, millimetres, worst = trial_samples(run), MILLIMETRES[run.label_unit], 0.0
+
+    def by_name(frames: Sequence[Frame], kind: str) -> dict[str, np.ndarray | None]:
+        return {view.name: getattr(frame, kind) for view, frame in zip(views, frames, strict=True)}
+
+    expected = [model.predict(by_name(frames, "rgb"), by_name(frames, "depth")) for frames in samples]
+    for rows in (range(len(samples)), *([row] for row in range(len(samples)))):
+        answers = session.run(OUTPUTS, feed(views, [samples[row] for row in rows]))
+        for row, points, sigma, used in zip(rows, *answers, strict=True):
+            seen = expected[row]
+            off = float(np.linalg.norm(points - seen.points, axis=-1).max()) * millimetres
+            if not off <= TOLERANCE_MM:
+                cause = f"its points differ from the Python call's by {off:.3f} mm, past the limit of {TOLERANCE_MM}"
+            elif not np.allclose(sigma, seen.sigma, SIGMA_TOLERANCE, TOLERANCE_MM / millimetres):
+                cause = "its sigma differs from the Python call's"
+            elif not np.array_equal(used, seen.used):
+                cause = "it believes other cameras than the Python call does"
+            else:
+                worst = max(worst, off)
+                continue
+            raise ExportError(
+                f"The ONNX model of {run.folder} was not written: {cause}. Upgrade torch, onnxscript and onnxruntime."
+            )
+    return worst
+
+
+def trial_samples(run: Run) -> list[list[Frame]]:
+    """Return the samples that the run kept, and the first again with a camera dropped."""
+    views, rng = run.pipeline.blueprint.views, np.random.default_rng(0)
+    samples = getattr(run, "examples", list)() or [[draw(view, rng) for view in views] for _ in range(DRAWN)]
+    without_first = [Frame(None, None), *samples[0][1:]]
+    others = any(frame.rgb is not None or frame.depth is not None for frame in without_first)
+    return [*samples, without_first] if others else samples
+
+
+def draw(view: View, rng: np.random.Generator) -> Frame:
+    """Return smooth blobs of colour, and of depth with holes, in the range that the camera measures."""
+
+    def blobs(shape: tuple[int, int], channels: int) -> np.ndarray:
+        return cv2.resize(rng.random((12, 12, channels), np.float32), shape[::-1])
+
+    rgb = view.rgb_shape and (255 * blobs(view.rgb_shape, 3)).astype(np.uint8)
+    depth = view.depth_shape and view.near * (1 + blobs(view.depth_shape, 1)) * (blobs(view.depth_shape, 1) > 0.2)
+    return Frame(rgb, depth)

@@ -1,0 +1,136 @@
+import importlib
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+import digitus
+from digitus.keypoints.export import ExportError
+from digitus.keypoints.export.check import check
+from digitus.keypoints.export.inputs import inputs_of
+from digitus.keypoints.models.pipeline import Pipeline
+from digitus.keypoints.predictor import Model
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+
+
+@pytest.fixture(scope="module")
+def exported(run, tmp_path_factory):
+    return digitus.export(run.folder, tmp_path_factory.mktemp("export") / "hand.onnx")
+
+
+@pytest.fixture(scope="module")
+def session(exported):
+    return onnxruntime.InferenceSession(exported.path)
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return digitus.load(run.folder)
+
+
+def assert_same(answer, seen):
+    points, sigma, used = answer
+    np.testing.assert_allclose(points, seen.points, atol=2.5e-5)
+    np.testing.assert_allclose(sigma, seen.sigma, rtol=0.02)
+    np.testing.assert_array_equal(used, seen.used)
+
+
+@pytest.mark.parametrize("batch", [1, 3, 24])
+def test_the_file_gives_what_the_python_call_gives_for_any_batch_size(session, model, frames, batch):
+    rgb, depth = frames[0][:batch], frames[1][:batch]
+    assert_same(session.run(None, {"rgb": rgb, "depth": depth.astype(np.float32)}), model.predict(rgb, depth))
+
+
+def test_the_file_stands_alone_and_describes_itself(exported, session):
+    assert list(exported.path.parent.iterdir()) == [exported.path] and exported.difference_mm < 0.05
+    onnx.checker.check_model(exported.path, full_check=True)
+    assert [(one.name, one.type, one.shape) for one in session.get_inputs() + session.get_outputs()] == [
+        ("rgb", "tensor(uint8)", ["batch", 3, 96, 96, 3]),
+        ("depth", "tensor(float)", ["batch", 3, 96, 96]),
+        ("points", "tensor(float)", ["batch", 4, 3]),
+        ("sigma", "tensor(float)", ["batch", 4, 3]),
+        ("used", "tensor(bool)", ["batch", 3]),
+    ]
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["keypoints"]) == ["index", "middle", "ring", "thumb"] and metadata["unit"] == "m"
+    assert json.loads(metadata["cameras"]) == ["top", "left", "right"]
+    assert json.loads(metadata["inputs"])["depth"] == {"kind": "depth", "cameras": ["top", "left", "right"]}
+    assert str(Path(digitus.__file__).parent).encode() not in exported.path.read_bytes()
+
+
+def test_a_frame_of_zeros_is_a_dropped_frame(session, model, frames):
+    rgb, depth = frames[0][:4].copy(), frames[1][:4].astype(np.float32)
+    seen = model.predict({"top": rgb[:, 0], "right": rgb[:, 2]}, {"top": depth[:, 0]})
+    rgb[:, 1], depth[:, 1:] = 0, 0
+    assert_same(session.run(None, {"rgb": rgb, "depth": depth}), seen)
+    assert not seen.used[:, 1].any()
+
+
+def test_the_check_notices_a_tenth_of_a_millimetre(exported, run):
+    moved = digitus.load(run.folder).run
+    moved.pipeline.centre[0] += 1e-4
+    with pytest.raises(ExportError, match=r"differ from the Python call's by 0\.(09|10)\d mm"):
+        check(exported.path.read_bytes(), moved)
+
+
+def test_the_command_exports_a_regressor_of_the_first_format_quietly(command, tmp_path):
+    status, output, error = command("export", STORED / "small", "--out", tmp_path / "small.onnx")
+    assert status == 0 and "takes rgb, depth" in output and error == "Converting the model to ONNX.\n"
+    with np.load(STORED / "frames.npz") as stored:
+        inputs = {"rgb": stored["rgb"][:, :2], "depth": stored["depth"][:, :2].astype(np.float32)}
+        (points,) = onnxruntime.InferenceSession(tmp_path / "small.onnx").run(["points"], inputs)
+        np.testing.assert_allclose(points, stored["small_points"], atol=2e-5)
+
+
+def test_cameras_that_differ_in_size_or_kind_have_inputs_of_their_own(tmp_path):
+    small = digitus.load(STORED / "small").run
+    usual = small.pipeline.blueprint.views[0]
+    views = (
+        replace(usual, name="wide", rgb_shape=(90, 130), depth_shape=(48, 64), shrink=2),
+        replace(usual, name="web cam", depth_shape=None),
+        replace(usual, name="tof", rgb_shape=None, depth_shape=(40, 50)),
+    )
+    torch.manual_seed(0)
+    pipeline = Pipeline(replace(small.pipeline.blueprint, views=views, cameras=("wide", "web cam", "tof"))).eval()
+    torch.nn.init.normal_(pipeline.network.body[-1].weight, std=0.1)
+    mixed, rng = replace(small, pipeline=pipeline), np.random.default_rng(0)
+    session = onnxruntime.InferenceSession(digitus.export(mixed, tmp_path / "mixed.onnx").path)
+
+    rgb = {view.name: rng.integers(256, size=(2, *view.rgb_shape, 3), dtype=np.uint8) for view in views[:2]}
+    depth = {view.name: rng.uniform(400, 900, (2, *view.depth_shape)).astype(np.float32) for view in views[::2]}
+    depth["wide"][:, :20] = np.resize([np.nan, np.inf, -np.inf, -1, 0], 64)
+    inputs = {f"{name}_rgb": rgb[name] for name in rgb} | {f"{name}_depth": depth[name] for name in depth}
+    assert [one.name for one in session.get_inputs()] == ["wide_rgb", "wide_depth", "web cam_rgb", "tof_depth"]
+    assert_same(session.run(None, inputs), Model(mixed).predict(rgb, depth))
+    without = Model(mixed).predict(rgb, {"wide": depth["wide"]})
+    assert_same(session.run(None, inputs | {"tof_depth": np.full_like(depth["tof"], np.nan)}), without)
+
+
+def test_a_rig_without_depth_has_no_such_input(model):
+    views = [replace(view, depth_shape=None) for view in model.run.pipeline.blueprint.views]
+    assert [(given.name, given.places) for given in inputs_of(views)] == [("rgb", (0, 1, 2))]
+
+
+def test_a_failed_check_writes_nothing_and_keeps_an_older_file(command, exported, run, tmp_path, monkeypatch):
+    spoilt = onnx.load(exported.path)
+    for weights in spoilt.graph.node[0].attribute[0].g.initializer:
+        if weights.name.endswith(".weight"):
+            weights.CopyFrom(onnx.numpy_helper.from_array(1.1 * onnx.numpy_helper.to_array(weights), weights.name))
+    monkeypatch.setattr(importlib.import_module("digitus.keypoints.export"), "convert", lambda pipeline: spoilt)
+    spoilt.ClearField("metadata_props")
+    (tmp_path / "old.onnx").write_bytes(b"older")
+    status, *_ = command("export", run.folder, "--out", tmp_path / "old.onnx")
+    assert "was not written" in status
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"old.onnx": b"older"}
+
+
+def test_no_other_kind_of_file_is_replaced(command, run, tmp_path):
+    for out, cause in ((run.folder / "model.safetensors", "not an .onnx file"), (tmp_path, "is a folder")):
+        status, _, error = command("export", run.folder, "--out", out)
+        assert status == 2 and cause in error
