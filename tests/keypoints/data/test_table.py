@@ -90,6 +90,6 @@ def test_frames_past_the_limit_or_larger_than_their_file_are_refused(tmp_path):
     with pytest.raises(InputError, match="past the limit"):
         read_colour(tmp_path / "wide.png")
     with (tmp_path / "d.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)})
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (4000, 4000)})
     with pytest.raises(InputError, match=r"d\.npy cannot be read"):
         read_depth(tmp_path / "d.npy")

@@ -13,6 +13,7 @@ import torch
 from digitus.errors import InputError, reading
 from digitus.keypoints.data.dataset import Dataset, Frame
 from digitus.keypoints.data.frames import read_array, read_colour
+from digitus.keypoints.data.paths import Folder
 
 FINGERS = ["index", "middle", "ring", "thumb"]
 MAX_ID_BYTES = 4096
@@ -20,14 +21,16 @@ MAX_ID_BYTES = 4096
 
 def read_folders(root: Path) -> Dataset:
     """Read `root/X/<i>/`, and `root/Y/<i>.npy` if there are labels."""
-    samples = numbered(root / "X", "")
+    part = Folder(root)
+    inputs = part.folder("X")
+    samples = inputs.numbered("")
     if not samples:
-        raise InputError(f"{root / 'X'} holds no numbered sample folders.")
-    views = max((numbered(sample / "rgb", ".png") for sample in samples[:16]), key=len)
-    if not views:
-        raise InputError(f"{samples[0] / 'rgb' / '0.png'} is missing. Restore it, or correct the path.")
-    cameras = [view.stem for view in views]
-    paths = [[*(sample / "rgb" / view.name for view in views), sample / "depth.npy"] for sample in samples]
+        raise InputError(f"{inputs.path} holds no numbered sample folders.")
+    cameras = max((inputs.folder(f"{sample}/rgb").numbered(".png") for sample in samples[:16]), key=len)
+    if not cameras:
+        raise InputError(f"{inputs.find(f'{samples[0]}/rgb/0.png')} is missing. Restore it, or correct the path.")
+    names = [*(f"rgb/{camera}.png" for camera in cameras), "depth.npy"]
+    paths = [[inputs.find(f"{sample}/{name}") for name in names] for sample in samples]
 
     def read(row: int, names: Sequence[str]) -> list[Frame]:
         *colours, depth_path = paths[row]
@@ -40,22 +43,23 @@ def read_folders(root: Path) -> Dataset:
         views = map(cameras.index, names)
         return [Frame(read_colour(colours[view]), depths[view], str(colours[view]), str(depth_path)) for view in views]
 
-    ids = [read_id(sample / "field_id.pkl") for sample in samples]
-    labels = read_labels(root, samples) if (root / "Y").is_dir() else np.empty((len(ids), 0))
-    return course_dataset(root, ids, cameras, labels, read, [path for row in paths for path in row])
+    ids = [read_id(inputs.find(f"{sample}/field_id.pkl")) for sample in samples]
+    labels = read_labels(part, samples) if part.has("Y") else np.empty((len(ids), 0))
+    files = [
+        (f"{sample}/{n}", path)
+        for sample, row in zip(samples, paths, strict=True)
+        for n, path in zip(names, row, strict=True)
+    ]
+    return course_dataset(root, ids, cameras, labels, read, files)
 
 
-def numbered(folder: Path, suffix: str) -> list[Path]:
-    """List the entries called `<number><suffix>` by their numbers, passing over the likes of `.DS_Store`."""
-    found = (path for path in folder.glob("*") if path.suffix.lower() == suffix and path.stem.isdecimal())
-    return sorted(found, key=lambda path: int(path.stem))
-
-
-def read_labels(root: Path, samples: list[Path]) -> np.ndarray:
-    if orphans := {path.stem for path in numbered(root / "Y", ".npy")} - {sample.name for sample in samples}:
+def read_labels(part: Folder, samples: list[str]) -> np.ndarray:
+    if orphans := set(part.folder("Y").numbered(".npy")) - set(samples):
         name = min(orphans, key=int)
-        raise InputError(f"{root / 'X' / name} is missing, though it has a label. Restore it, or remove Y/{name}.npy.")
-    paths = [root / "Y" / f"{sample.name}.npy" for sample in samples]
+        raise InputError(
+            f"{part.find(f'X/{name}')} is missing, though it has a label. Restore it, or remove Y/{name}.npy."
+        )
+    paths = [part.find(f"Y/{sample}.npy") for sample in samples]
     labels = [read_array(path).ravel() for path in paths]
     usual = int(np.median([len(label) for label in labels]))
     for path, label in zip(paths, labels, strict=True):
@@ -111,7 +115,7 @@ def read_tensors(path: Path) -> Dataset:
             labels = labels.astype(np.float64).reshape(len(labels), -1)
         if len(labels) != len(ids):
             raise InputError(f"{label_path} has {len(labels)} labels for the {len(ids)} samples of {path.name}.")
-    return course_dataset(path, ids, cameras, labels, read, [path])
+    return course_dataset(path, ids, cameras, labels, read, [(path.name, path)])
 
 
 def load_tensors(path: Path) -> Any:
@@ -142,7 +146,7 @@ def course_dataset(
     cameras: list[str],
     labels: np.ndarray,
     read: Callable[[int, Sequence[str]], list[Frame]],
-    files: Sequence[Path],
+    files: Sequence[tuple[str, Path]],
 ) -> Dataset:
     if labels.shape[1] % 3:
         raise InputError(f"{source}: a label has {labels.shape[1]} numbers. It needs x, y and z for each keypoint.")
@@ -150,8 +154,5 @@ def course_dataset(
     keypoints = FINGERS if count == len(FINGERS) else [f"point{number + 1}" for number in range(count)]
     times = np.array(ids, float) if all(name.isdecimal() for name in ids) else None
     points = labels.astype(np.float64).reshape(len(ids), count, 3)
-    recorded, placed = (
-        np.ones((len(ids), len(cameras), 2), bool),
-        [(str(file.relative_to(source)), file) for file in files],
-    )
-    return Dataset(source, ids, cameras, keypoints, points, read, recorded, placed, times, course=True)
+    recorded = np.ones((len(ids), len(cameras), 2), bool)
+    return Dataset(source, ids, cameras, keypoints, points, read, recorded, files, times, course=True)

@@ -1,62 +1,135 @@
-"""Reading one picture or array, running no code from the file."""
+"""Reading one picture or array, running no code from the file and believing no size that it claims."""
 
+import functools
+import io
+import logging
+import math
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
+import imagecodecs
 import numpy as np
+import tifffile
 from PIL import Image
 
 from digitus.errors import InputError, reading
 
 MAX_SIDE = 8192
+MAX_PIXELS = 4096 * 4096
+MAX_BYTES = 1 << 28
+MAX_HEADER_BYTES = 4096
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")  # not all of Pillow's: its EPS reader runs a program
+
+# A fault that matters raises. These would remark on a harmless one, such as a colour profile, once for every frame.
+for library in ("imagecodecs", "tifffile"):
+    logging.getLogger(library).addHandler(logging.NullHandler())
 
 
 def read_colour(path: Path) -> np.ndarray:
     """Return a colour or grey picture as (H, W, 3) uint8 RGB."""
-    with opened(path) as picture:
-        if picture.mode == "F":
-            raise InputError(f"{path} holds floats, so it is depth and not colour. Name its column <camera>_depth.")
-        if picture.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
-            return np.dstack([(np.asarray(picture) >> 8).astype(np.uint8)] * 3)
-        return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    pixels = read_picture(path)
+    if pixels.dtype.kind == "f":
+        raise InputError(f"{path} holds floats, so it is depth and not colour. Name its column <camera>_depth.")
+    pixels = np.atleast_3d(pixels)
+    pixels = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
+    if pixels.dtype != np.uint8:  # 16 bits, of which some programs fill only the lower 8
+        pixels = (pixels >> 8 if pixels.max() > 255 else pixels).astype(np.uint8)
+    return pixels
 
 
 def read_depth(path: Path) -> np.ndarray:
     """Return a depth picture as (H, W), in the file's own unit."""
-    if path.suffix.lower() == ".npy":
-        depth = read_array(path)
-        depth = depth[..., 0] if depth.shape[2:] == (1,) else depth
-    else:
-        with opened(path) as picture:
-            depth = np.asarray(picture)
-    if depth.itemsize == 1:
-        raise InputError(f"{path} is 8-bit, so it holds a picture of depth, not depth. Export it as a 16-bit PNG.")
+    readers = {".npy": read_array, ".tif": read_tiff, ".tiff": read_tiff}
+    depth = readers.get(path.suffix.lower(), read_picture)(path)
+    require_fine(depth, path)
+    if depth.ndim == 3 and len(depth) == 1:
+        depth = depth[0]
+    elif depth.ndim == 3 and depth.shape[2] in (1, 3) and np.array_equal(depth[..., 0], depth[..., -1], True):
+        depth = depth[..., 0]
     if depth.ndim != 2:
         raise InputError(f"{path} has the shape {depth.shape}. Save depth as one number a pixel, (height, width).")
     return depth
 
 
+def require_fine(depth: np.ndarray, source: object) -> None:
+    if depth.itemsize == 1:
+        raise InputError(f"{source} is 8-bit, so it holds a picture of depth, not depth. Export it with 16 bits.")
+
+
+def read_picture(path: Path) -> np.ndarray:
+    """Return (H, W) or (H, W, channels), with any palette looked up."""
+    with opened(path, "a picture") as file:
+        try:
+            picture = Image.open(file, formats=FORMATS)
+        except Image.UnidentifiedImageError:
+            raise ValueError(f"it is none of {', '.join(FORMATS)}") from None
+        except Image.DecompressionBombError:
+            raise too_large(path, "far") from None
+        require_size(path, picture.size)
+        if picture.format == "PNG":  # Pillow is slower, waits for other threads, and pads a file that ends early
+            file.seek(0)
+            return imagecodecs.png_decode(file.read())
+        return np.asarray(picture if picture.mode.startswith(("RGB", "I", "F")) else picture.convert("RGB"))
+
+
+def read_tiff(path: Path) -> np.ndarray:
+    """Return a TIFF's first page, which may be of a type that Pillow lacks, such as NumPy's default float."""
+    with opened(path, "a TIFF picture") as file, tifffile.TiffFile(file) as tiff:
+        page = tiff.pages.first
+        require_numbers(path, page.shape, np.dtype(page.dtype))
+        require_numbers(path, page.chunks, np.dtype(page.dtype))
+        if len(page.dataoffsets) < math.prod(page.chunked) or max(page.databytecounts) > MAX_BYTES:
+            raise ValueError("its header does not fit its content")
+        return page.asarray(maxworkers=1)
+
+
 def read_array(path: Path) -> np.ndarray:
     """Return the numbers in a `.npy` file."""
-    with reading(path, "a NumPy array of numbers"):
-        # Mapping compares the header with the file's size before anything is allocated, and refuses pickles.
-        array = np.lib.format.open_memmap(path, mode="r")
-        if array.dtype.kind not in "uif" or not array.size:
-            raise InputError(f"{path} holds {array.size} values of type {array.dtype}. Save it as an array of numbers.")
-        if array.ndim > 1:
-            require_size(path, array.shape)
-        return np.array(array)
+    with opened(path, "a NumPy array of numbers") as file:
+        shape, by_columns, dtype = array_header(file.read(10) + file.readline(MAX_HEADER_BYTES))
+        require_numbers(path, shape, dtype)
+        array = np.empty(math.prod(shape), dtype)
+        if file.readinto(array.view(np.uint8)) < array.nbytes:  # type: ignore[attr-defined]
+            raise ValueError(f"it is too short for the shape {shape} in its header")
+        return array.reshape(shape, order="F" if by_columns else "C")
+
+
+@functools.lru_cache(64)  # a set's files share a few headers, and parsing one takes longer than reading the file
+def array_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    file, npy = io.BytesIO(header), np.lib.format
+    return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
-    with reading(path, "a picture"), Image.open(path, formats=FORMATS) as picture:
-        require_size(path, picture.size)
-        yield picture
+def opened(path: Path, expected: str) -> Iterator[BinaryIO]:
+    with reading(path, expected):
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path} is a folder or a device. Give the path of a file.")
+        if status.st_size > MAX_BYTES:
+            raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MB for a frame's file. Scale it down.")
+        with path.open("rb") as file:
+            yield file
 
 
-def require_size(path: Path, shape: tuple[int, ...]) -> None:
-    if max(shape) > MAX_SIDE:
-        raise InputError(f"{path} is {'×'.join(map(str, shape))}, past the limit of {MAX_SIDE} a side. Scale it down.")
+def require_numbers(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if dtype.kind not in "uif" or min(shape, default=1) < 1:
+        raise InputError(f"{path} holds {math.prod(shape)} values of type {dtype}. Save it as an array of numbers.")
+    require_size(path, shape)
+    if math.prod(shape) * dtype.itemsize > MAX_BYTES:
+        raise too_large(path, f"{'×'.join(map(str, shape))},")
+
+
+def require_size(source: object, shape: tuple[int, ...]) -> None:
+    if max(shape, default=0) > MAX_SIDE or math.prod(sorted(shape)[-2:]) > MAX_PIXELS:
+        raise too_large(source, f"{'×'.join(map(str, shape))},")
+
+
+def too_large(source: object, how: str) -> InputError:
+    return InputError(
+        f"{source} is {how} past the limit of {MAX_SIDE} pixels a side, {MAX_PIXELS >> 20} megapixels and "
+        f"{MAX_BYTES >> 20} MB. Scale it down, or if it is not that large, copy it again."
+    )
