@@ -1,0 +1,74 @@
+"""What a run shows of the labels: whether they can be learnt, and which do not fit their frames."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from digitus.keypoints.checking.finding import Finding, counted, some_of
+from digitus.keypoints.data.dataset import Dataset
+from digitus.keypoints.metrics import MILLIMETRES, score
+from digitus.keypoints.run import Run
+from digitus.keypoints.training.samples import Samples
+
+BATCH = 16
+LEARNT = 0.7  # of the error of always giving the mean
+SIGMAS = 5  # a label misfits if it is this many sigmas from the prediction,
+TYPICAL_ERRORS = 8  # and this many times as far as is typical
+
+
+def learning(dataset: Dataset, samples: Samples, run: Run) -> Iterator[Finding]:
+    if run.held_out is None:
+        return
+    guess_mm = error_of_the_mean(samples, run)
+    text = f"The held-out RMSE is {run.held_out.rmse_mm:.2f} mm. Always giving the mean has {guess_mm:.2f} mm."
+    if run.held_out.rmse_mm < LEARNT * guess_mm:
+        yield Finding("ok", "model", text)
+    else:
+        cure = "Train for longer. If that does not help, see that each row's labels belong to its frames."
+        yield Finding("warning", "model", text, cure)
+
+
+def error_of_the_mean(samples: Samples, run: Run) -> float:
+    """Return the held-out RMSE in mm of always giving the training mean."""
+    labels = samples.labels * samples.scale
+    mean = labels[: samples.training].nanmean(0)
+    return score(mean.numpy(), labels[samples.training :].numpy(), run.label_unit).rmse_mm
+
+
+def misfits(dataset: Dataset, samples: Samples, run: Run, seconds: float) -> Finding:
+    """Predict as many samples as there is time for, and name those whose labels are far off where the model is sure."""
+    deadline, errors, sigmas = time.monotonic() + seconds, [], []
+    order = torch.from_numpy(np.random.default_rng(0).permutation(len(samples.rows)))
+    for places in order.split(BATCH):
+        pictures, motion, present, labels = samples.take(places)
+        answer = run.pipeline.answer(pictures, present, motion)
+        errors.append((answer.points - labels * samples.scale - samples.centre).norm(dim=-1))
+        sigmas.append(answer.sigma.norm(dim=-1))
+        if time.monotonic() > deadline:
+            break
+    error, sigma = torch.cat(errors), torch.cat(sigmas)  # (M, K)
+    far = (error > SIGMAS * sigma) & (error > TYPICAL_ERRORS * error.nanmedian())
+    worst_mm, keypoints = (torch.where(far, error, 0) * MILLIMETRES[run.label_unit]).max(1)
+    named = [
+        f"{dataset.ids[samples.rows[order[n]]]} ({dataset.keypoints[keypoints[n]]}, {worst_mm[n]:.0f} mm)"
+        for n in worst_mm.argsort(descending=True)[: int(far.any(1).sum())]
+    ]
+    tried = f"of the {counted(len(error), 'sample')} compared"
+    if not named:
+        return Finding("ok", "labels", f"None {tried} has a label that is far from what its frames show.")
+    text = f"{len(named):,} {tried} have a label far from what their frames show: {some_of(named)}."
+    return Finding("warning", "labels", text, "Look at those samples. Correct the labels, or empty their cells.")
+
+
+def duplicates(dataset: Dataset, samples: Samples) -> Iterator[Finding]:
+    _, firsts, kinds = np.unique(samples.digests, return_index=True, return_inverse=True)
+    originals = firsts[kinds]
+    copies = np.flatnonzero(originals != np.arange(len(originals)))
+    if len(copies):
+        pairs = [f"{dataset.ids[samples.rows[n]]} = {dataset.ids[samples.rows[originals[n]]]}" for n in copies]
+        text = f"The frames of {counted(len(copies), 'sample')} are copies of another's: {some_of(pairs)}."
+        if leaked := int(np.sum((copies >= samples.training) & (originals[copies] < samples.training))):
+            text += f" {leaked:,} of them are held out and trained on, which flatters the error."
+        yield Finding("warning", "samples", text, "Remove the copies.")
