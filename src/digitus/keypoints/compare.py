@@ -19,7 +19,7 @@ from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.metrics import best_check
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.plan import choose_transforms
-from digitus.keypoints.training.samples import prepare
+from digitus.keypoints.training.preparation import prepare
 from digitus.keypoints.training.settings import Settings, merge, read_config, resolve
 from digitus.keypoints.training.start import require_workable
 from digitus.keypoints.training.survey import survey

@@ -15,6 +15,7 @@ from digitus.keypoints.data.decoding import decoder, in_threads
 from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.data.predictions import read_labels, require_replaceable, write_predictions
 from digitus.keypoints.metrics import Score, score
+from digitus.keypoints.models.faults import explain
 from digitus.keypoints.predictor import Prediction
 from digitus.keypoints.run import Run, open_run
 
@@ -60,6 +61,8 @@ def evaluate(
         raise InputError(f"No sample of {dataset.source} has both a frame and a label, so there is nothing to score.")
     if not scored.all():
         log.warning(f"{np.sum(~scored)} of {len(scored)} samples have no label or no frame, and are not scored.")
+    if opened.delay:
+        log.info(f"The training labels were {opened.delay}. If these are too, the error includes that.")
     trained_on = int(np.isin(digests[scored], list(opened.trained_on())).sum())
     if trained_on:
         log.warning(f"The model was trained on {trained_on} of these {scored.sum()} samples, which flatters it.")
@@ -82,5 +85,7 @@ def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
         parts.append(part)
         done += len(part[0])
         progress.report("Predicting", done / len(dataset))
-    points, sigma, used, digests = map(np.concatenate, zip(*parts, strict=True))
-    return Prediction(points, sigma, used), digests
+    points, sigma, used, faults, digests = map(np.concatenate, zip(*parts, strict=True))
+    for message, count in explain(faults, used, [view.name for view in run.pipeline.blueprint.views]):
+        log.warning(f"In {count} of {len(dataset)} samples: {message}")
+    return Prediction(points, sigma, used, faults), digests

@@ -1,5 +1,6 @@
 """A trained model in a user's own program: raw frames in, points out."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -12,6 +13,7 @@ from torch import nn
 
 from digitus.errors import InputError
 from digitus.keypoints.data.dataset import Frame, find_name
+from digitus.keypoints.models.faults import CameraWarning, explain
 from digitus.keypoints.models.intake import gather
 from digitus.keypoints.run import Run, open_run
 
@@ -25,6 +27,7 @@ class Prediction:
     points: np.ndarray  # (K, 3), in the labels' frame and unit
     sigma: np.ndarray  # (K, 3), the standard deviation of each coordinate
     used: np.ndarray  # (V,), which cameras were believed
+    faults: np.ndarray  # (V,), what was wrong with each: a sum of `digitus.Fault`
 
 
 class Model:
@@ -61,7 +64,9 @@ class Model:
         with torch.inference_mode():
             starts = range(0, len(samples), BATCH)
             answers = [self.run.pipeline(*gather(views, samples[start : start + BATCH])) for start in starts]
-        arrays = (torch.cat(parts).numpy() for parts in zip(*answers, strict=True))
+        arrays = _, _, used, faults = [torch.cat(parts).numpy() for parts in zip(*answers, strict=True)]
+        for message, _ in explain(faults, used, self.cameras):
+            warnings.warn(message, CameraWarning, stacklevel=2)
         return Prediction(*(array if batch else array[0] for array in arrays))
 
     def by_camera(self, given: Any, kind: str, axes: int) -> dict[str, np.ndarray]:

@@ -15,21 +15,25 @@ from torch import nn
 
 from digitus.errors import DivergedError, InputError, reading
 from digitus.files import atomic
+from digitus.keypoints.data.dataset import Frame
+from digitus.keypoints.geometry.delay import Delay
 from digitus.keypoints.metrics import Score
 from digitus.keypoints.models.pipeline import Blueprint, Pipeline
+from digitus.keypoints.models.view import View
 from digitus.keypoints.tensors import packed
 from digitus.tables import read_rows, write_csv
 
-FORMAT = 1
+FORMAT = 2
 CHECKPOINT = "checkpoint.safetensors"
 HISTORY_COLUMNS = ["step", "epoch", "seconds", "train_loss", "train_rmse_mm", "held_out_rmse_mm"]
-FILES = DESCRIPTION, WEIGHTS, SETTINGS, CAMERAS, HISTORY, SAMPLES = (
+FILES = DESCRIPTION, WEIGHTS, SETTINGS, CAMERAS, HISTORY, SAMPLES, EXAMPLES = (
     "run.json",
     "model.safetensors",
     "settings.toml",
     "cameras.json",
     "history.csv",
     "samples.csv",
+    "examples.safetensors",
 )
 
 
@@ -42,6 +46,15 @@ class Run:
     label_unit: str
     held_out: Score | None  # None if those samples were trained on too
     data: str  # a digest of the training data's ids and labels
+    delay: Delay | None = None  # of the training labels, which were corrected for it
+
+    def examples(self) -> list[list[Frame]]:
+        """Return a few samples of the training data, as frames that give the pictures which the model saw."""
+        if not (self.folder / EXAMPLES).exists():
+            return []
+        with reading(self.folder / EXAMPLES, "a run's examples"):
+            samples = safetensors.torch.load_file(self.folder / EXAMPLES)["pictures"].numpy()
+            return [list(map(View.enlarged, self.pipeline.blueprint.views, sample)) for sample in samples]
 
     def history(self) -> list[dict[str, float]]:
         """Return a row for each time that the held-out samples were scored."""
@@ -118,6 +131,7 @@ def save_run(
     plan: dict[str, Any],
     history: list[dict[str, float]],
     samples: list[tuple[str, str, str]],
+    examples: torch.Tensor,
 ) -> None:
     """Write every file aside, then move them in. The description goes last, and is what makes the folder a run."""
     description = {
@@ -125,6 +139,7 @@ def save_run(
         "label_unit": run.label_unit,
         "held_out": run.held_out and asdict(run.held_out),
         "data": run.data,
+        "delay": run.delay and asdict(run.delay),
         "plan": plan,
         "blueprint": asdict(run.pipeline.blueprint),
     }
@@ -132,6 +147,7 @@ def save_run(
         scratch = {name: stack.enter_context(atomic(run.folder / name)) for name in FILES}
         scratch[DESCRIPTION].write_text(json.dumps(description, indent=2) + "\n")
         scratch[WEIGHTS].write_bytes(packed(run.pipeline.state_dict()))
+        scratch[EXAMPLES].write_bytes(packed({"pictures": examples}))
         scratch[SETTINGS].write_bytes(tomli_w.dumps(settings).encode())
         scratch[CAMERAS].write_text(json.dumps(run.cameras(), indent=2) + "\n")
         write_history(scratch[HISTORY], history)
@@ -154,7 +170,8 @@ def open_run(folder: Path, module: nn.Module | None = None) -> Run:
         with torch.random.fork_rng(devices=[]):  # building draws weights, which is no business of the caller's seed
             pipeline = Pipeline(TypeAdapter(Blueprint).validate_python(description["blueprint"]), module)
         held_out = description["held_out"] and Score(**description["held_out"])
-        run = Run(folder, pipeline, description["label_unit"], held_out, description["data"])
+        delay = Delay(**description["delay"]) if description.get("delay") else None
+        run = Run(folder, pipeline, description["label_unit"], held_out, description["data"], delay)
     with reading(folder / WEIGHTS, "this run's weights"):
         pipeline.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
     pipeline.eval()

@@ -48,7 +48,7 @@ def test_a_bump_after_training_is_measured_to_a_fraction_of_a_pixel(bump, pixels
     steadier = trained(bump)
     torch.manual_seed(1)
     pictures, truth = shoot([(0, 0, 0), degrees])
-    before, after = steadier(pictures)[:, 0]
+    before, after = steadier(pictures)[0][:, 0]
     assert (project(after @ before.inverse(), PIXELS) - project(truth[1], PIXELS)).norm(dim=-1).mean() < pixels
 
 

@@ -10,7 +10,7 @@ from digitus.keypoints.data.dataset import Frame
 from digitus.keypoints.export.graph import OUTPUTS
 from digitus.keypoints.export.inputs import feed
 from digitus.keypoints.metrics import MILLIMETRES
-from digitus.keypoints.models.intake import View
+from digitus.keypoints.models.view import View
 from digitus.keypoints.predictor import Model
 from digitus.keypoints.run import Run
 
@@ -56,7 +56,7 @@ def check(content: bytes, run: Run) -> float:
 def trial_samples(run: Run) -> list[list[Frame]]:
     """Return the samples that the run kept, and the first again with a camera dropped."""
     views, rng = run.pipeline.blueprint.views, np.random.default_rng(0)
-    samples = getattr(run, "examples", list)() or [[draw(view, rng) for view in views] for _ in range(DRAWN)]
+    samples = run.examples() or [[draw(view, rng) for view in views] for _ in range(DRAWN)]
     without_first = [Frame(None, None), *samples[0][1:]]
     others = any(frame.rgb is not None or frame.depth is not None for frame in without_first)
     return [*samples, without_first] if others else samples

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from digitus.keypoints.data.dataset import Frame
-from digitus.keypoints.models.intake import View, gather
+from digitus.keypoints.models.intake import gather
+from digitus.keypoints.models.view import View
 
 
 @dataclass(frozen=True)

@@ -107,11 +107,11 @@ class Steadier(nn.Module):
         self.register_buffer("enabled", torch.zeros(len(sizes), dtype=torch.bool))
         self.register_buffer("pattern", torch.zeros(len(sizes), self.height // 8, self.width // 8))
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        """Return homographies (B, V, 3, 3) for pictures (B, V, H, W, 4)."""
+    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """Return homographies (B, V, 3, 3) for pictures (B, V, H, W, 4), and how well each shows its background."""
         motion, match = self.register(*self.textures(pictures))
         believed = self.enabled & (match > LOST_MATCH)
-        return self.frame @ homography(motion * believed[..., None]) @ self.unframe
+        return self.frame @ homography(motion * believed[..., None]) @ self.unframe, match * self.enabled
 
     def textures(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         pixels = pictures[:, :, : self.height, : self.width]

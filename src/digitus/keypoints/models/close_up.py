@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from digitus.keypoints.geometry.cameras import lift, project, ray_planes
-from digitus.keypoints.models.fusion import Sightings, sight
+from digitus.keypoints.models.fusion import Chosen, Sightings, sight
 from digitus.keypoints.models.layers import Head, conv, full_precision
 from digitus.keypoints.models.rig import Rig
 
@@ -34,12 +34,13 @@ class CloseUp(nn.Module):
         self.read = Head(FEATURES, 5)  # across, down, deeper, and two log sigmas
 
     def forward(
-        self, images: Tensor, context: Tensor, to_window: Tensor, depth: Tensor, rig: Rig
+        self, images: Tensor, context: Tensor, to_window: Tensor, depth: Tensor, rig: Rig, chosen: Chosen
     ) -> tuple[Sightings, Tensor]:
         """Return sightings and features (B, V, K, FEATURES) for patches that `aim` placed, and that lie at `depth`."""
-        seen = self.mix(self.body(images).permute(0, 2, 3, 1).flatten(1)).view(-1, *self.who.shape)
+        who = self.who[:, chosen]
+        seen = self.mix(self.body(images).permute(0, 2, 3, 1).flatten(1)).view(-1, *who.shape)
         with full_precision(images):
-            features = F.silu(seen.float() + self.who + self.context(context))
+            features = F.silu(seen.float() + who + self.context(context))
             read = self.read(features)
             pixels = project(to_window, REACH * read[..., None, :2])[..., 0, :]
             deeper = REACH * rig.radius * read[..., 2:3]

@@ -13,6 +13,9 @@ from digitus.keypoints.models.network import Points
 
 SMALL = 0.02  # a typical error, in units of the labels' spread
 
+Chosen = Tensor | slice  # some of the keypoints
+ALL = slice(None)
+
 
 @dataclass(frozen=True)
 class Sightings:
@@ -63,14 +66,20 @@ class Judge(nn.Module):
         self.for_point = Head(width, 7)
 
     def forward(
-        self, sightings: Sightings, guess: Points, features: Tensor, present: Tensor, counted: Tensor
+        self,
+        sightings: Sightings,
+        guess: Points,
+        features: Tensor,
+        present: Tensor,
+        counted: Tensor,
+        chosen: Chosen = ALL,
     ) -> Points:
         # Each sigma has a loss of its own. The fused error trains the judge's corrections to them, and not them.
         log_sigma, guess_log_sigma = sightings.log_sigma.detach(), guess.log_sigma.detach()
         evidence = describe(
             Sightings(sightings.planes.detach(), log_sigma), Points(guess.mean.detach(), guess_log_sigma), counted
         )
-        tokens = F.silu(self.embed(torch.cat([evidence, features], -1)) + self.who)  # (B, V, K, width)
+        tokens = F.silu(self.embed(torch.cat([evidence, features], -1)) + self.who[:, chosen])  # (B, V, K, width)
         shares = (present / present.sum(1, keepdim=True).clamp(min=1))[..., None, None]
         of_views, of_keypoints = (tokens * shares).sum(1, keepdim=True), tokens.mean(2, keepdim=True)
         tokens = tokens + F.silu(self.mix(torch.cat(torch.broadcast_tensors(tokens, of_views, of_keypoints), -1)))

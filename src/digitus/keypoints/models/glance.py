@@ -1,4 +1,4 @@
-"""The triangulator's first look: each whole window at low resolution."""
+"""The first look: each whole window at low resolution."""
 
 from dataclasses import dataclass
 
@@ -7,41 +7,41 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from digitus.keypoints.geometry.cameras import cells, grid, project
-from digitus.keypoints.models.fusion import Sightings, bounded, sight
+from digitus.keypoints.models.fusion import bounded
 from digitus.keypoints.models.layers import Head, conv, full_precision
 from digitus.keypoints.models.network import Points
-from digitus.keypoints.models.rig import Rig
+from digitus.keypoints.models.trunks import Trunk
 
 SUMMARY = 16  # channels of the coarsest map that the direct guess reads
 
 
 @dataclass(frozen=True)
 class Glanced:
-    sightings: Sightings
-    guess: Points
+    pixels: Tensor  # (B, V, K, 2), in the windows
+    readings: Tensor  # (B, V, K, 3): a depth, and two log sigmas
     features: Tensor  # (B, V, K, C), from where each keypoint was seen
     log_heat: Tensor  # (B, V, K, cells²)
+    told: Tensor  # (B, V, many), for the direct guess
 
 
 class Glance(nn.Module):
     """One network, shared by the views, points at each keypoint. A direct guess covers what no camera sees."""
 
-    def __init__(self, views: int, keypoints: int, side: int, widths: tuple[int, ...]) -> None:
+    def __init__(self, views: int, keypoints: int, side: int, trunk: Trunk) -> None:
         super().__init__()
-        fine, middle, coarse = widths
+        self.stem, middle, coarse = trunk.stem, trunk.middle, trunk.coarse
         self.cells = side // 8
-        self.stem = nn.Sequential(conv(4, fine, 4, 4), conv(fine, fine), conv(fine, middle, 3, 2), conv(middle, middle))
         self.place = nn.Parameter(torch.zeros(views, self.cells, self.cells, middle))  # tells which view, and where
-        self.deep = nn.Sequential(conv(middle, coarse, 3, 2), conv(coarse, coarse), conv(coarse, coarse))
+        self.deep = trunk.deep
         self.back, self.merge = conv(coarse, middle, 1), conv(middle, middle)
         self.heat = Head(middle, 3 * keypoints)  # each cell's logit, and the keypoint's offset from the cell
-        self.read = nn.Parameter(torch.zeros(keypoints, middle, 3))  # depth, and two log sigmas
+        self.read = nn.Parameter(torch.zeros(keypoints, middle, 3))
         self.summary = conv(coarse, SUMMARY, 1)
         self.gist = nn.Linear(views * (SUMMARY * (side // 16) ** 2 + 2 * keypoints + 6), 128)
         self.guess = Head(128, 4 * keypoints)
         nn.init.normal_(self.heat.weight, std=0.5 / middle**0.5)
 
-    def forward(self, images: Tensor, jitter: Tensor, present: Tensor, rig: Rig) -> Glanced:
+    def forward(self, images: Tensor, jitter: Tensor) -> Glanced:
         """`images` (B × V, 4, side, side) were cut out of their windows by the similarities `jitter` (B, V, 3, 3)."""
         views, keypoints = len(self.place), len(self.read)
         middle = self.stem(images).permute(0, 2, 3, 1)
@@ -57,14 +57,14 @@ class Glance(nn.Module):
             offsets = (heat[..., None, :] * maps[..., 1:, :]).sum(-1) / self.cells
             pixels = project(jitter, heat @ grid(self.cells, self.cells, images.device) + offsets)
             features = heat @ middle
-            read = (features[..., None] * self.read).sum(-2)
-            # The cameras learn from close-ups alone: from this far, a shrunken projection would score better.
-            sightings = sight(rig.cameras.detach(), rig.axes, pixels, read[..., :1], 2 * read[..., 1:] - 1)
-
             moved = (jitter - torch.eye(3, device=images.device))[..., :2, :]
             told = torch.cat([summary.float(), 3 * pixels.flatten(2), 5 * moved.flatten(2).clamp(-0.5, 0.5)], -1)
-            guess = self.guess(F.silu(self.gist((told * present[..., None]).flatten(1)))).unflatten(1, (keypoints, 4))
-            return Glanced(sightings, Points(guess[..., :3], bounded(guess[..., 3:] - 1)), features, log_heat)
+            return Glanced(pixels, (features[..., None] * self.read).sum(-2), features, log_heat, told)
+
+    def guessed(self, glanced: Glanced, present: Tensor) -> Points:
+        """Guess the keypoints straight from the views that are `present` (B, V)."""
+        guess = self.guess(F.silu(self.gist((glanced.told * present[..., None]).flatten(1)))).unflatten(1, (-1, 4))
+        return Points(guess[..., :3], bounded(guess[..., 3:] - 1))
 
     def heat_loss(self, log_heat: Tensor, spots: Tensor) -> Tensor:
         """Return the cross-entropy (B, V, K) against a small blob at each spot that is in the picture."""

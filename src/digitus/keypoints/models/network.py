@@ -20,14 +20,32 @@ class Points:
     log_sigma: Tensor  # (B, K, 3), or (B, K, 1) for all axes
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """Points, and what the views said of one another."""
+
+    points: Points
+    doubt: Tensor  # (B, K, 3), the least sigma that a dispute leaves
+    outvoted: Tensor  # (B, V)
+    disputed: Tensor  # (B, V)
+
+    @staticmethod
+    def unchallenged(points: Points, present: Tensor) -> "Verdict":
+        nobody = torch.zeros_like(present)
+        return Verdict(points, torch.zeros_like(points.mean), nobody, nobody)
+
+
 class Network(nn.Module):
     """Takes pictures (B, V, H, W, 4), their motion (B, V, 3, 3) and who is present (B, V) to points."""
+
+    copes = True  # whether its sigma allows for a view, or a view's depth, that is missing
+    watchful = False  # whether its views may outvote one another
 
     def __init__(self, sizes: Tensor, transforms: Transforms) -> None:
         super().__init__()
         self.rig, self.transforms = Rig(sizes), transforms
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Points:
+    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Verdict:
         raise NotImplementedError
 
     def loss(

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from digitus.errors import InputError
 from digitus.keypoints.models.layers import Head, conv, full_precision
-from digitus.keypoints.models.network import Network, Points, penalty
+from digitus.keypoints.models.network import Network, Points, Verdict, penalty
 from digitus.keypoints.models.transforms import Transforms, jitter
 from digitus.keypoints.models.view import View
 
@@ -15,6 +14,7 @@ from digitus.keypoints.models.view import View
 class Regressor(Network):
     """Feeds a `body` (B, channels, side, side): each view's colour, then its depth. It answers (B, 3 K)."""
 
+    copes = False
     channels: Tensor
     gain: Tensor
     offset: Tensor
@@ -26,7 +26,7 @@ class Regressor(Network):
         self.register_buffer("gain", torch.ones(()))  # these two take the body's answer to points
         self.register_buffer("offset", torch.zeros(3))
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Points:
+    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Verdict:
         rig, side = self.rig, self.transforms.side
         with full_precision(pictures):
             to_pixels = motion @ rig.windows
@@ -39,12 +39,12 @@ class Regressor(Network):
                 images = images.index_select(2, self.channels)
         answer = self.body(images.unflatten(1, (side, side)).permute(0, 3, 1, 2))
         points = answer.float().flatten(1).unflatten(1, (-1, 3)) * self.gain + self.offset
-        return Points(points, torch.zeros_like(points))
+        return Verdict.unchallenged(Points(points, torch.zeros_like(points)), present)
 
     def loss(
         self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str
     ) -> tuple[Tensor, Points]:
-        points = self.forward(pictures, motion, present)
+        points = self.forward(pictures, motion, present).points
         error = (points.mean - labels.nan_to_num()) / self.gain
         return (penalty(error, kind) * labels[..., 0].isfinite()).mean(), points
 
@@ -67,25 +67,3 @@ def small_cnn(channels: int, side: int, outputs: int) -> nn.Module:
     stages = conv(channels, 48, 4, 4), conv(48, 48), conv(48, 64, 3, 2), conv(64, 64), conv(64, 96, 3, 2), conv(96, 96)
     head = nn.Flatten(), nn.Linear(32 * (side // 16) ** 2, 128), nn.SiLU(), Head(128, outputs)
     return nn.Sequential(*stages, conv(96, 32, 1), *head)
-
-
-def backbone(name: str, channels: int, outputs: int, pretrained: bool) -> nn.Module:
-    import timm  # slow to import
-
-    require_backbone(name)
-    # timm starts each residual branch at zero, and torchvision, which published recipes use, does not.
-    extra = {"zero_init_last": False} if timm.models.is_model_in_modules(name, ["resnet"]) else {}
-    try:
-        body = timm.create_model(name, pretrained, in_chans=channels, num_classes=outputs, **extra)  # type: ignore[arg-type]
-    except Exception as error:  # the hub's client raises many kinds
-        fix = "Check the network, or train without --pretrained." if pretrained else "Choose another --model."
-        raise InputError(f"{name} cannot be built: {str(error).partition(chr(10))[0]}. {fix}") from error
-    return body
-
-
-def require_backbone(name: str) -> None:
-    """Refuse all but timm's own names. It would take others for paths or for repositories to fetch."""
-    import timm
-
-    if ":" in name or not timm.is_model(name):
-        raise InputError(f"--model is {name!r}. Give triangulator, small, or one of timm's names, such as resnet18.")

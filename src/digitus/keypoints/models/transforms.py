@@ -17,10 +17,15 @@ class Transforms:
     grey: bool = False
     contrast: tuple[float, float] | None = None  # a range in training, and its middle when predicting
     flip: bool = False
+    vigour: float = 1.0  # of the turns and zooms in training
+    bgr: bool = False  # whether training shows some pictures as BGR, since the lookout could not tell
 
 
 def recolour(values: Tensor, transforms: Transforms, training: bool) -> Tensor:
-    """Apply grey and contrast, in place, to pictures (..., P, 4) of 0 to 255."""
+    """Apply the transforms of colour, in place, to pictures (B, ..., P, 4) of 0 to 255."""
+    if transforms.bgr and training:
+        some = values[::8, ..., :3]
+        some.copy_(some.flip(-1))
     if transforms.grey or transforms.contrast:
         colour = values[..., :3]
         grey = (LUMA[0] * colour[..., 0] + LUMA[1] * colour[..., 1] + LUMA[2] * colour[..., 2])[..., None]

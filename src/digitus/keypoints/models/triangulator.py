@@ -1,7 +1,5 @@
 """The default model: glance at every view, triangulate, look closely at the result, and triangulate again."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
@@ -9,91 +7,79 @@ from digitus.keypoints.geometry.cameras import grid, project
 from digitus.keypoints.geometry.sampling import sample
 from digitus.keypoints.geometry.triangulation import distances
 from digitus.keypoints.models import close_up
-from digitus.keypoints.models.fusion import Judge, Sightings
-from digitus.keypoints.models.glance import Glance, Glanced
+from digitus.keypoints.models.agreement import vote
+from digitus.keypoints.models.fusion import ALL, Chosen, Judge, Sightings, sight
+from digitus.keypoints.models.glance import Glanced
+from digitus.keypoints.models.glancer import Glancer, Widths, laplace
 from digitus.keypoints.models.layers import full_precision
-from digitus.keypoints.models.network import Network, Points, penalty
+from digitus.keypoints.models.network import Points, Verdict, penalty
 from digitus.keypoints.models.transforms import Transforms, as_images, jitter, noise, recolour, undo
 
-LOST = 0.05  # how often training hides a view, and how often a view's depth, so that a dropped frame is no surprise
+LOST = 0.12  # how often training leaves a view out of the fusion, so that a lost camera is no surprise
+HONESTY = 0.02
+PATCHES = 16  # that training cuts from a sample; with more views and keypoints, the keypoints take turns
 
 
-@dataclass(frozen=True)
-class Widths:
-    glance: tuple[int, ...] = (32, 64, 96)
-    close_up: tuple[int, ...] = (32, 64)  # empty where no camera was found, so there is nowhere to look
-    judge: int = 64
-
-
-@dataclass(frozen=True)
-class Trace:
-    """A pass through the model, with all that the loss needs."""
-
-    jitter: Tensor
-    counted: Tensor
-    glanced: Glanced
-    first: Points
-    looked: Sightings | None
-    final: Points
-
-
-class Triangulator(Network):
-    def __init__(self, sizes: Tensor, transforms: Transforms, keypoints: int, widths: Widths) -> None:
-        super().__init__(sizes, transforms)
-        views, features = len(sizes), widths.glance[1]
-        self.glance = Glance(views, keypoints, transforms.side, widths.glance)
+class Triangulator(Glancer):
+    def __init__(self, sizes: Tensor, transforms: Transforms, keypoints: int, widths: Widths, pretrained: bool) -> None:
+        super().__init__(sizes, transforms, keypoints, widths, pretrained)
+        views, features = len(sizes), self.glance.read.shape[1]
         self.judge = Judge(views, keypoints, 3, features, widths.judge)
         self.looks_closely = bool(widths.close_up)
         if self.looks_closely:
             self.close_up = close_up.CloseUp(views, keypoints, widths.close_up, features)
             self.second_judge = Judge(views, keypoints, 6, features + close_up.FEATURES, widths.judge)
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Points:
-        return self.trace(pictures, motion, present).final
+    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Verdict:
+        glanced, _, exposure = self.look(pictures, motion)
+        sightings, votes = self.sighted(glanced), None
+        if self.watchful and self.looks_closely and present.shape[1] > 1:
+            votes = vote(sightings, present & self.rig.found)
+            present = present & ~votes.outvoted
+        guess = self.glance.guessed(glanced, present)
+        points = self.judge(sightings, guess, glanced.features, present, present & self.rig.found)
+        for _ in range(2 * self.looks_closely):  # a second look costs little, and rescues a first that was far off
+            patches = self.patches(pictures, motion, exposure, points.mean)
+            _, points = self.look_closely(patches, sightings, guess, glanced.features, present, ALL)
+        if votes is None:
+            return Verdict.unchallenged(points, present)
+        doubt = ((votes.points - points.mean[:, None]).abs() * votes.disputed[..., None, None]).amax(1)
+        return Verdict(points, doubt, votes.outvoted, votes.disputed)
 
-    def trace(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Trace:
-        rig = self.rig
-        with full_precision(pictures):
-            moved, exposure, present = self.augmentation(present)
-            counted, to_pixels = present & rig.found, motion @ rig.windows
-            values = self.cut_out(pictures, to_pixels @ moved, smooth=not self.training)  # its aliasing is only noise
-            images = as_images(values, exposure / rig.deviation, -rig.mean / rig.deviation, self.transforms.side)
-        glanced = self.glance(images, moved, present, rig)
-        with full_precision(pictures):
-            first = self.judge(glanced.sightings, glanced.guess, glanced.features, present, counted)
-        looked, final = None, first
-        # Training takes one look. A second costs little when predicting, and rescues a first that was far off.
-        for _ in range(0 if not self.looks_closely else 1 if self.training else 2):
-            with full_precision(pictures):
-                images, to_window, depth = self.patches(pictures, to_pixels, exposure, final.mean.detach())
-            looked, features = self.close_up(images, glanced.features, to_window, depth, rig)
-            with full_precision(pictures):
-                features = torch.cat([glanced.features, features], -1)
-                final = self.second_judge(glanced.sightings + looked, glanced.guess, features, present, counted)
-        return Trace(moved, counted, glanced, first, looked, final)
+    def sighted(self, glanced: Glanced) -> Sightings:
+        depth, log_sigma = glanced.readings.split([1, 2], -1)
+        # The cameras learn from close-ups alone: from this far, a shrunken projection would score better.
+        return sight(self.rig.cameras.detach(), self.rig.axes, glanced.pixels, depth, 2 * log_sigma - 1)
 
-    def augmentation(self, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each view's jitter (B, V, 3, 3) and exposure (B, V, 4), and the views that are kept."""
-        if not self.training:
-            ones = torch.ones(*present.shape, 4, device=present.device)
-            return torch.eye(3, device=present.device).expand(*present.shape, 3, 3), ones, present
-        shift, light, tint, keep_depth, keep_view = noise(present, 8).split([2, 1, 3, 1, 1], -1)
-        exposure = torch.cat([1 + 0.13 * light + 0.05 * tint, keep_depth > 2 * LOST - 1], -1)
-        kept = present & (keep_view[..., 0] > 2 * LOST - 1)
-        moved = jitter(present, turn=0.2, zoom=0.1, shift=0.1 * shift, flip=self.transforms.flip)
-        return moved, exposure, kept | (present & ~kept.any(1, keepdim=True))
+    def look_closely(
+        self,
+        patches: tuple[Tensor, ...],
+        sightings: Sightings,
+        guess: Points,
+        context: Tensor,
+        present: Tensor,
+        chosen: Chosen,
+    ) -> tuple[Sightings, Points]:
+        """Return what the patches show of the chosen keypoints, and its fusion with the glance's sightings."""
+        images, to_window, depth = patches
+        context, guess = context[:, :, chosen], Points(guess.mean[:, chosen], guess.log_sigma[:, chosen])
+        looked, features = self.close_up(images, context, to_window, depth, self.rig, chosen)
+        with full_precision(images):
+            both = Sightings(sightings.planes[:, :, chosen], sightings.log_sigma[:, :, chosen]) + looked
+            features = torch.cat([context, features], -1)
+            return looked, self.second_judge(both, guess, features, present, present & self.rig.found, chosen)
 
-    def patches(self, pictures: Tensor, to_pixels: Tensor, exposure: Tensor, centres: Tensor) -> tuple[Tensor, ...]:
+    def patches(self, pictures: Tensor, motion: Tensor, exposure: Tensor, centres: Tensor) -> tuple[Tensor, ...]:
         """Return the close-ups' images, their homographies to the windows, and their depths (B, V, K, 1)."""
         rig = self.rig
         to_window = close_up.aim(rig, centres)
         depth = (centres[:, None] * rig.axes[:, None]).sum(-1, keepdim=True)
         if self.training:  # the first estimate is further off on new frames than on these
-            shove = 0.08 * noise(depth[..., 0], 3)
-            to_window = to_window @ jitter(depth[..., 0], turn=0.3, shift=shove[..., :2])
+            shove = 0.08 * self.transforms.vigour * noise(depth[..., 0], 3)
+            to_window = to_window @ jitter(depth[..., 0], turn=0.3 * self.transforms.vigour, shift=shove[..., :2])
             depth = depth + rig.radius * shove[..., 2:]
         spots = grid(close_up.SIDE, close_up.SIDE, pictures.device)
-        values = sample(pictures, rig.sizes, to_pixels[:, :, None] @ to_window, spots, blended=4)
+        values = sample(pictures, rig.sizes, (motion @ rig.windows)[:, :, None] @ to_window, spots, blended=4)
         colour_gain, colour_bias = (
             part[:, None, :3].expand(*depth.shape[:3], 3) for part in (1 / rig.deviation, -rig.mean / rig.deviation)
         )
@@ -106,26 +92,41 @@ class Triangulator(Network):
         self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str
     ) -> tuple[Tensor, Points]:
         """Every stage is trained on its own error, and through the stages that follow it."""
-        trace = self.trace(pictures, motion, present)
-        known, labels, glanced = labels[..., 0].isfinite(), labels.nan_to_num(), trace.glanced
+        glanced, moved, exposure = self.look(pictures, motion)
+        known, labels, counted = labels[..., 0].isfinite(), labels.nan_to_num(), present & self.rig.found
 
-        def surprise(sightings: Sightings) -> Tensor:
-            return laplace(distances(sightings.planes, labels), sightings.log_sigma)
+        def mean(of_views: Tensor, of_points: Tensor, chosen: Chosen) -> Tensor:
+            return (((of_views * counted[..., None]).mean(1) + of_points) * known[:, chosen]).mean()
 
         with full_precision(pictures):
-            spots = undo(trace.jitter, project(self.rig.cameras.detach(), labels[:, None]))
-            of_views = self.glance.heat_loss(glanced.log_heat, spots) + 0.5 * surprise(glanced.sightings)
-            of_points = (
-                0.2 * laplace(glanced.guess.mean - labels, glanced.guess.log_sigma)
-                + 2 * penalty(trace.first.mean - labels, kind)
-                + 0.02 * laplace(trace.final.mean.detach() - labels, trace.final.log_sigma)
-            )
-            if trace.looked is not None:
-                of_views = of_views + 0.5 * surprise(trace.looked)
-                of_points = of_points + 10 * penalty(trace.final.mean - labels, kind)
-            return (((of_views * trace.counted[..., None]).mean(1) + of_points) * known).mean(), trace.final
+            kept = present & (noise(present) > 2 * LOST - 1)
+            kept |= present & ~kept.any(1, keepdim=True)
+            sightings, guess = self.sighted(glanced), self.glance.guessed(glanced, kept)
+            points = self.judge(sightings, guess, glanced.features, kept, kept & counted)
+            spots = undo(moved, project(self.rig.cameras.detach(), labels[:, None]))
+            of_views = self.glance.heat_loss(glanced.log_heat, spots) + surprise(sightings, labels)
+            of_points = 0.2 * laplace(guess.mean - labels, guess.log_sigma) + 2 * penalty(points.mean - labels, kind)
+            if not self.looks_closely:
+                return mean(of_views, of_points + honesty(points, labels), ALL), points
+            chosen = whose_turn(*glanced.pixels.shape[1:3], labels.device)
+            patches = self.patches(pictures, motion, exposure, points.mean[:, chosen].detach())
+        looked, final = self.look_closely(patches, sightings, guess, glanced.features, kept, chosen)
+        with full_precision(pictures):
+            near = labels[:, chosen]
+            closely = mean(surprise(looked, near), 10 * penalty(final.mean - near, kind) + honesty(final, near), chosen)
+            best = points.mean.detach().clone()
+            best[:, chosen] = final.mean.detach()
+            return mean(of_views, of_points, ALL) + closely, Points(best, points.log_sigma)
 
 
-def laplace(error: Tensor, log_sigma: Tensor) -> Tensor:
-    """Return the negative log likelihood of errors (..., R), which teaches a network to know how wrong it is."""
-    return (error.abs() * (-log_sigma).exp() + log_sigma).mean(-1)
+def whose_turn(views: int, keypoints: int, device: torch.device) -> Chosen:
+    most = max(4, PATCHES // views)
+    return ALL if keypoints <= most else torch.randperm(keypoints, device=device)[:most]
+
+
+def surprise(sightings: Sightings, labels: Tensor) -> Tensor:
+    return 0.5 * laplace(distances(sightings.planes, labels), sightings.log_sigma)
+
+
+def honesty(points: Points, labels: Tensor) -> Tensor:
+    return HONESTY * laplace(points.mean.detach() - labels, points.log_sigma)

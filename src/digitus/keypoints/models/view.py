@@ -51,6 +51,19 @@ class View:
         (top, left, _, _), middle = self.kept, (self.shrink - 1) / 2
         return torch.tensor([[self.shrink, 0, left + middle], [0, self.shrink, top + middle], [0, 0, 1]])
 
+    def enlarged(self, picture: np.ndarray) -> Frame:
+        """Return a frame that the intake reduces to this picture (H, W, 4)."""
+
+        def fill(values: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+            for axis, raw, start, reduced in zip((0, 1), self.raw_shape, self.kept[:2], self.shape, strict=True):
+                centres = (np.arange(shape[axis]) + 0.5) * raw / shape[axis]
+                values = values.take(((centres - start) // self.shrink).astype(int).clip(0, reduced - 1), axis)
+            return values
+
+        depth = np.sign(picture[..., 3]) * np.float32(255 * self.near) / picture[..., 3].clip(1)
+        rgb = fill(picture[..., :3], self.rgb_shape) if self.rgb_shape else None
+        return Frame(rgb, fill(depth, self.depth_shape) if self.depth_shape else None)
+
 
 def measure_view(name: str, frames: Sequence[Frame], may_crop: bool = False) -> View:
     """Describe a camera from some of its frames."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from digitus.errors import reading
 from digitus.files import atomic
+from digitus.keypoints.geometry.delay import Delay
 from digitus.keypoints.models.pipeline import Blueprint
 from digitus.keypoints.run import CHECKPOINT, FORMAT, require_format
 from digitus.keypoints.tensors import packed
@@ -28,6 +29,7 @@ class Record(BaseModel):
     rows: list[int]  # these three are those of `Samples`
     training: int
     digests: list[str]
+    delay: Delay | None = None
     step: int = 0
     done: float = 0.0  # the share of the run
     seconds: float = 0.0

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor
@@ -121,14 +122,15 @@ class Trainer:
         pipeline.eval()
         places = torch.arange(samples.training, len(samples.rows))
         for some in places.split(record.plan.batch_size):
-            pictures, motion, present, scaled = self.stepper.batch(some)
-            answers.append(pipeline.answer(pictures, present, motion))
+            pictures, _, present, scaled = self.stepper.batch(some)
+            answers.append(pipeline.answer(pictures, present))
             labels.append(scaled * pipeline.scale + pipeline.centre)
         pipeline.train()
         answer, truth = Answer(*map(torch.cat, zip(*answers, strict=True))), torch.cat(labels)
         if not answer.points.square().isfinite().all():
             raise self.diverged()
-        pipeline.sigma_scale *= (((answer.points - truth).abs() / answer.sigma).nanquantile(0.95) / 2).clamp(min=1e-6)
+        ordinary = ~answer.faults.any(1)
+        pipeline.sigma_scale *= widening(((answer.points - truth).abs() / answer.sigma)[ordinary])
         epoch = record.step * record.plan.batch_size / self.stepper.count
         row = {"step": record.step, "epoch": round(epoch, 2), "seconds": round(clock.elapsed(), 1)}
         record.history.append(row | {"train_loss": loss, "train_rmse_mm": rmse_mm})
@@ -154,6 +156,14 @@ class Trainer:
         except InputError as error:
             log.warning(f"{error} Training goes on, and the last checkpoint stands.")
         self.saving = time.monotonic() - began
+
+
+def widening(errors: Tensor) -> float:
+    """Return the factor on sigma that puts 95% of errors, given in sigmas, within two. Wrong labels have no say."""
+    errors = errors[errors.isfinite()].cpu().numpy()
+    return (
+        max(float(np.quantile(errors[errors <= 10 * np.quantile(errors, 0.7)], 0.95)) / 2, 1e-6) if len(errors) else 1
+    )
 
 
 def write_tensorboard(folder: Path, row: dict[str, float]) -> None:

@@ -25,10 +25,10 @@ class Plan:
     checks: int  # how often the held-out frames are scored
 
 
-def make_plan(settings: Settings, samples: int, precision: str, gpus: int) -> Plan:
+def make_plan(settings: Settings, samples: int, views: int, precision: str, gpus: int) -> Plan:
     ours = settings.model in SIDES
     optimizer = settings.optimizer or ("muon" if ours else "adamw")
-    batch_size = settings.batch_size or (64 * gpus if gpus else 16)
+    batch_size = settings.batch_size or (64 * gpus if gpus else 16 if views <= 4 or not ours else 8)
     steps = math.ceil(settings.epochs * samples / batch_size) if settings.epochs else DEFAULT_STEPS
     return Plan(
         precision,

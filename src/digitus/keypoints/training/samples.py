@@ -1,8 +1,6 @@
-"""From a dataset to what the loop trains on: split, decoded, steadied, and with labels centred and scaled."""
+"""What the loop trains on: decoded pictures, their motion, and labels that are centred and scaled."""
 
 import functools
-import logging
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -10,25 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from digitus import progress
 from digitus.errors import InputError
-from digitus.keypoints.data.cache import FEWEST, Entry, Note, cached
-from digitus.keypoints.data.dataset import Dataset, find_name
-from digitus.keypoints.data.decoding import in_threads
-from digitus.keypoints.data.splits import by_novelty, split, spread_out
-from digitus.keypoints.geometry.steadying import Steadier
-from digitus.keypoints.models.intake import Intake
-from digitus.keypoints.models.pipeline import TRIANGULATOR, steady
-from digitus.keypoints.models.view import View, measure_view
-from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.data.cache import Entry, Note
+from digitus.keypoints.data.dataset import Dataset
+from digitus.keypoints.geometry.delay import Delay
+from digitus.keypoints.training.labels import mended_labels
 from digitus.keypoints.training.settings import Settings
-
-DECODING_SHARE = 1 / 3  # of a time budget, by which decoding ends
-STEADYING_SHARE = 1 / 2
-MEASURED_FRAMES = 24
-BACKGROUND_FRAMES = 96
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,6 +30,7 @@ class Samples:
     labels: Tensor  # (M, K, 3), less `centre` and over `scale`
     centre: Tensor
     scale: Tensor
+    delay: Delay | None  # for which the labels are corrected
     note: Callable[..., Note]  # gives the cache's note for a measurement on just these samples
 
     def take(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -65,43 +51,18 @@ class Samples:
         return replace(self, **{name: getattr(self, name).to(device) for name in names})
 
 
-def decode(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake, Entry, list[np.ndarray]]:
-    """Split the data, measure the views on the training frames, and decode as much as there is time for."""
-    parts = list(split(dataset, at_random=settings.split == "random"))
-    intake = Intake(measure_views(dataset, parts[0], settings))
-    # Each part by novelty, and the parts in step, so that stopping anywhere leaves enough of both.
-    order = np.concatenate([rows[by_novelty(dataset.labels[rows])] for rows in parts])
-    order = order[np.argsort(np.concatenate([np.arange(len(rows)) / len(rows) for rows in parts]), stable=True)]
-    return intake, cached(dataset, intake, order, clock.deadline(DECODING_SHARE)), parts
-
-
-def prepare(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake, Steadier | None, Samples]:
-    """Make the samples for a new run. A time budget may thin them."""
-    intake, decoded, parts = decode(dataset, settings, clock)
-    ready = decoded.rows[decoded.present.any(1).numpy()]
-    train, held_out = (rows[np.isin(rows, ready)] for rows in parts)
-    if not (len(train) and len(held_out)):
-        raise InputError(f"{dataset.source} has too few samples with both a frame and a label to train on.")
-    samples = select(dataset, decoded, np.concatenate([train, held_out]), len(train))
-    steadier = None
-    if settings.steady:
-        order = np.concatenate([np.arange(len(train), len(samples.rows)), by_novelty(dataset.labels[train])])
-        steadier, kept = steady_samples(intake, samples, order, clock.deadline(STEADYING_SHARE))
-        samples = select(dataset, decoded, samples.rows[kept], len(kept) - len(held_out), samples.motion[kept])
-    wanted = sum(map(len, parts))
-    if clock.timed and (not np.isin(np.concatenate(parts), decoded.rows).all() or samples.training < len(train)):
-        log.warning(
-            f"Preparing all {wanted} samples would take too much of the time, so they are thinned to "
-            f"{len(samples.rows)}, near-duplicates first. Another run goes on from what is cached."
-        )
-    return intake, steadier, samples
-
-
-def select(dataset: Dataset, decoded: Entry, rows: np.ndarray, training: int, motion: Tensor | None = None) -> Samples:
+def select(
+    dataset: Dataset,
+    decoded: Entry,
+    rows: np.ndarray,
+    training: int,
+    motion: Tensor | None = None,
+    delay: Delay | None = None,
+) -> Samples:
     """Return these rows as samples, which are still unless their motion is given."""
     slots = np.full(len(dataset), len(decoded.rows))
     slots[decoded.rows] = np.arange(len(decoded.rows))
-    slots, labels = slots[rows], torch.from_numpy(dataset.labels[rows])
+    slots, labels = slots[rows], torch.from_numpy(mended_labels(dataset, delay)[rows])
     centre, scale = spread_of(labels[:training], dataset)
     present = decoded.present[slots]
     return Samples(
@@ -115,30 +76,9 @@ def select(dataset: Dataset, decoded: Entry, rows: np.ndarray, training: int, mo
         ((labels - centre) / scale).float(),
         centre,
         scale,
-        functools.partial(decoded.note, dataset.digest(), rows.tolist(), training),
+        delay,
+        functools.partial(decoded.note, dataset.digest(), rows.tolist(), training, delay),
     )
-
-
-def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> list[View]:
-    chosen = {find_name(name, dataset.cameras, "--views") for name in settings.views or dataset.cameras}
-    may_crop = settings.model == TRIANGULATOR and settings.crop == "auto" and not settings.center_crop
-    poses = dataset.labels[rows].reshape(len(rows), -1, 3)
-    reach = np.concatenate([np.fmax.reduce(poses, 1), np.fmax.reduce(-poses, 1)], 1)
-    furthest = rows[reach.argmax(0)]  # along each axis, which a crop must have room for
-    views = []
-    for place in sorted(chosen):
-        camera = dataset.cameras[place]
-        kinds = {kind: rows[dataset.recorded[rows, place, axis]] for axis, kind in enumerate(("rgb", "depth"))}
-        if not any(map(len, kinds.values())):
-            raise InputError(f"{dataset.source}: camera {camera!r} has no training frames. Remove its columns.")
-        unwanted = {kind: None for kind in kinds if settings.inputs not in ("both", kind)}
-        some = {row for kind in kinds.keys() - unwanted for row in spread_out(kinds[kind], MEASURED_FRAMES)}
-        if some:
-            frames = (dataset.read(row, [camera])[0]._replace(**unwanted) for row in sorted({*some, *furthest}))  # type: ignore[arg-type]
-            views.append(measure_view(camera, list(frames), may_crop))
-    if not views:
-        raise InputError(f"--inputs is {settings.inputs}, and no camera that is used has it. Give --inputs both.")
-    return views
 
 
 def spread_of(labels: Tensor, dataset: Dataset) -> tuple[Tensor, Tensor]:
@@ -151,33 +91,3 @@ def spread_of(labels: Tensor, dataset: Dataset) -> tuple[Tensor, Tensor]:
     if not scale > 1e-6 * centre.abs().max():
         raise InputError(f"{dataset.source}: every label is the same point, so there is nothing to learn.")
     return centre, scale
-
-
-def steady_samples(
-    intake: Intake, samples: Samples, order: np.ndarray, deadline: float
-) -> tuple[Steadier | None, np.ndarray]:
-    """Learn the backgrounds, if any is static, and fill in the samples' motion. Also return the places to keep."""
-    steadier, note, kept = Steadier(intake.sizes), samples.note("steadying"), order
-    if noted := note.read():
-        samples.motion.copy_(noted.pop("motion"))
-        steadier.load_state_dict(noted)
-    else:
-        pictures, _, present, labels = samples.take(spread_out(torch.arange(samples.training), BACKGROUND_FRAMES))
-        steadier.fit(pictures, present, labels)
-        if steadier.enabled.any():
-            kept = measure_motion(steadier, samples, order, deadline)
-        if len(kept) == len(order):
-            note.write(steadier.state_dict() | {"motion": samples.motion})
-    return steadier if steadier.enabled.any() else None, np.sort(kept)
-
-
-def measure_motion(steadier: Steadier, samples: Samples, order: np.ndarray, deadline: float) -> np.ndarray:
-    """Fill in the samples' motion in this order, and return the places for which there was time."""
-    done, least = 0, len(samples.rows) - samples.training + FEWEST
-    for motion in in_threads(lambda places: steady(steadier, samples.take(torch.from_numpy(places))[0]), order):
-        samples.motion[order[done : done + len(motion)]] = motion
-        done += len(motion)
-        if done >= least and time.monotonic() > deadline:
-            break
-        progress.report("Steadying", done / len(order))
-    return order[:done]

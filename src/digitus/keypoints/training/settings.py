@@ -46,9 +46,10 @@ class Settings(BaseModel):
     label_unit: Literal["m", "cm", "mm"] = "m"
     split: Literal["blocks", "random"] = "blocks"
     merge_validation: bool = False
+    delay: Annotated[float, Field(ge=-1000, le=1000)] | None = None
 
     model: str = "triangulator"
-    pretrained: bool = False
+    pretrained: bool | None = None
     target: Literal["scaled", "mm"] = "scaled"
     loss: Literal["distance", "mse", "l1", "huber"] = "distance"
     optimizer: Literal["muon", "adam", "adamw", "sgd", "adagrad", "rmsprop"] | None = None
@@ -106,6 +107,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "schedule": "constant",
         "batch_size": 16,
         "clip": None,
+        "delay": 0,
         "steady": False,
         "crop": "whole",
         "resize": 224,

@@ -1,6 +1,7 @@
 """The first checkpoint of a run: all that is measured and decided before the first step."""
 
 import logging
+from dataclasses import replace
 from importlib.util import find_spec
 
 import torch
@@ -9,16 +10,24 @@ from torch import nn
 
 from digitus.errors import InputError
 from digitus.keypoints.data.dataset import Dataset
+from digitus.keypoints.data.splits import spread_out
+from digitus.keypoints.geometry.steadying import Steadier
 from digitus.keypoints.metrics import MILLIMETRES
-from digitus.keypoints.models.pipeline import OWN, SMALL, TRIANGULATOR, Blueprint, Pipeline
-from digitus.keypoints.models.regressor import Regressor, require_backbone
-from digitus.keypoints.models.triangulator import Widths
+from digitus.keypoints.models.intake import Intake
+from digitus.keypoints.models.lookout import Lookout
+from digitus.keypoints.models.pipeline import FOLLOWER, OWN, SMALL, TRIANGULATOR, Blueprint, Pipeline, steady
+from digitus.keypoints.models.regressor import Regressor
+from digitus.keypoints.models.trunks import require_backbone
 from digitus.keypoints.training.checkpoint import Checkpoint, Record
 from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.training.design import design
 from digitus.keypoints.training.plan import choose_transforms, make_plan
-from digitus.keypoints.training.samples import Samples, prepare
+from digitus.keypoints.training.preparation import prepare
+from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.settings import Settings
 from digitus.keypoints.training.survey import survey
+
+USUAL_FRAMES = 384  # from which the lookout learns
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +36,10 @@ def require_workable(settings: Settings) -> None:
     """Refuse, before any data is read, settings that are valid each but cannot work."""
     if settings.model not in (TRIANGULATOR, SMALL, OWN):
         require_backbone(settings.model)
-    elif settings.pretrained:
-        raise InputError(f"--pretrained is for timm's backbones, and --model is {settings.model}.")
+    elif settings.pretrained and settings.model != TRIANGULATOR:
+        raise InputError(
+            f"--pretrained is for the default model and timm's backbones, and --model is {settings.model}."
+        )
     if settings.tensorboard and not find_spec("tensorboard"):
         raise InputError("--tensorboard needs its package: pip install tensorboard")
     choose_transforms(settings)
@@ -40,13 +51,22 @@ def start(
     intake, steadier, samples = prepare(dataset, settings, clock)
     transforms = choose_transforms(settings)
     rig = survey(samples, intake, settings, transforms)
-    widths = (Widths() if rig.found.any() else Widths(close_up=())) if settings.model == TRIANGULATOR else None
+    lookout = fitted_lookout(samples, intake, steadier)
+    transforms = replace(transforms, bgr=bool(lookout.colour_blind.any()) and not transforms.grey)
     cameras, keypoints = tuple(dataset.cameras), tuple(dataset.keypoints)
-    blueprint = Blueprint(cameras, intake.views, keypoints, steadier is not None, transforms, settings.model, widths)
+    blueprint = Blueprint(
+        cameras, intake.views, keypoints, steadier is not None, transforms, settings.model, None, True
+    )
     torch.default_generator.manual_seed(settings.seed)
-    pipeline = Pipeline(blueprint, module, settings.pretrained)
-    pipeline.steadier, pipeline.network.rig = steadier, rig
+    if settings.model == TRIANGULATOR:
+        pipeline = design(blueprint, rig, samples, settings, clock)
+    else:
+        pipeline = Pipeline(blueprint, module, bool(settings.pretrained))
+    pipeline.steadier, pipeline.lookout, pipeline.network.rig = steadier, lookout, rig
     pipeline.centre, pipeline.scale = samples.centre, samples.scale
+    labels = samples.labels[: samples.training]
+    pipeline.label_mean = labels.nanmean(0)
+    pipeline.label_spread = (labels - pipeline.label_mean).square().nanmean(0).sqrt().clamp(min=1e-4)
     if isinstance(pipeline.network, Regressor):
         if settings.target == "mm":
             pipeline.network.gain = 1 / (MILLIMETRES[settings.label_unit] * samples.scale)
@@ -57,14 +77,26 @@ def start(
     gpus = accelerator.num_processes if accelerator.device.type == "cuda" else 0
     record = Record(
         settings=settings,
-        plan=make_plan(settings, samples.trained_on(settings), str(accelerator.mixed_precision), gpus),
-        blueprint=blueprint,
+        plan=make_plan(
+            settings, samples.trained_on(settings), len(intake.views), str(accelerator.mixed_precision), gpus
+        ),
+        blueprint=pipeline.blueprint,
         data=dataset.digest(),
         rows=samples.rows.tolist(),
         training=samples.training,
         digests=samples.digests.tolist(),
+        delay=samples.delay,
     )
     return Checkpoint(record, pipeline.state_dict(), {"motion": samples.motion, "totals": torch.zeros(3)})
+
+
+def fitted_lookout(samples: Samples, intake: Intake, steadier: Steadier | None) -> Lookout:
+    lookout, parts = Lookout(intake.views, intake.sizes), []
+    for places in spread_out(torch.arange(samples.training), USUAL_FRAMES).split(16):
+        pictures, _, present, _ = samples.take(places)
+        parts.append((*lookout.describe(pictures), steady(steadier, pictures)[1], present))
+    lookout.fit(*map(torch.cat, zip(*parts, strict=True)))
+    return lookout
 
 
 @torch.no_grad()
@@ -72,7 +104,7 @@ def require_fit(pipeline: Pipeline, samples: Samples) -> None:
     """Try a regressor once, since others' networks have demands of their own."""
     blueprint, (*inputs, labels) = pipeline.blueprint, samples.take(torch.arange(2))
     try:
-        shape = pipeline.eval().network(*inputs).mean.shape
+        shape = pipeline.eval().network(*inputs).points.mean.shape
         cause = f"it gives {3 * shape[1]}"
     except (RuntimeError, AssertionError, ValueError) as error:
         shape, cause = None, str(error).partition("\n")[0]
@@ -89,8 +121,10 @@ def describe(pipeline: Pipeline, samples: Samples, settings: Settings) -> None:
     if settings.model == TRIANGULATOR:
         log.info(f"Found {int(rig.found.sum())} of {len(rig.found)} cameras.")
     for view, found, tried in zip(pipeline.blueprint.views, rig.found, rig.likeness != 0, strict=True):
-        if not found and (tried or settings.model == TRIANGULATOR):
+        if not found and (tried or settings.model == TRIANGULATOR) and pipeline.blueprint.model != FOLLOWER:
             log.warning(f"No fixed camera explains view {view.name!r}, so the model learns from its whole picture.")
+    if samples.delay:
+        log.info(f"The labels are {samples.delay}, and are corrected for that.")
     if settings.merge_validation:
         log.info(f"Training on all {len(samples.rows)} samples, so there will be no held-out error.")
     else:

@@ -13,6 +13,7 @@ from digitus.keypoints.data.dataset import find_name
 from digitus.keypoints.data.splits import spread_out
 from digitus.keypoints.geometry import calibration
 from digitus.keypoints.geometry.cameras import box, grid, project, whole_picture
+from digitus.keypoints.geometry.following import find_framing
 from digitus.keypoints.geometry.sampling import sample
 from digitus.keypoints.models.intake import Intake
 from digitus.keypoints.models.pipeline import TRIANGULATOR
@@ -27,6 +28,7 @@ FRAMES = 1536  # that a camera is found from
 CELLS = 48  # along a picture's side, for that
 FOUND = 0.15  # the least likeness of a real camera; chance gives about 0.04
 TRUSTED = 0.35  # a camera with less may explain only some keypoints, so nothing is cropped away on its word
+FOLLOWS = 0.08  # the least likeness of a camera that follows, which has fewer ways to agree by chance
 PATCH_PIXELS = 19  # from a close-up's centre to its edge, in a typical view
 
 
@@ -86,6 +88,19 @@ def survey(samples: Samples, intake: Intake, settings: Settings, transforms: Tra
         rig.radius.copy_(PATCH_PIXELS / pixels_per_unit.median())
     note.write(rig.state_dict())
     return rig
+
+
+def find_follower(samples: Samples, sizes: Tensor) -> tuple[int, Tensor, Tensor] | None:
+    """Return the view whose pictures are cropped to the keypoints, with the axes and zoom of that, if there is one."""
+    whole, best = samples.labels[: samples.training].isfinite().all((1, 2)), (FOLLOWS, None)
+    for view, size in enumerate(sizes):
+        places = (samples.present[: samples.training, view] & whole).nonzero()[:, 0]
+        if len(places) and samples.labels.shape[1] > 2:
+            footage = Footage(samples, view, size, spread_out(places, FRAMES // 4))
+            images = footage.thumbnails(whole_picture(size))
+            axes, zoom, likeness = find_framing(images, footage.labels, float(size[0] / size[1]))
+            best = max(best, (likeness, (view, axes, zoom)), key=lambda one: one[0])
+    return best[1]
 
 
 def asked_windows(views: tuple[View, ...], settings: Settings) -> list[Tensor | None]:

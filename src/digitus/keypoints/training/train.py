@@ -31,6 +31,7 @@ from digitus.keypoints.training.settings import Settings, merge, read_config, re
 from digitus.keypoints.training.start import require_workable, start
 
 log = logging.getLogger(__name__)
+EXAMPLES = 2  # samples whose pictures the run keeps
 T = TypeVar("T")
 
 
@@ -114,11 +115,12 @@ def carry_out(
     samples = recall(checkpoint, dataset, pipeline, folder)
     trainer = Trainer(pipeline, samples, checkpoint, accelerator, folder)
     held_out = trainer.run(Clock(started - record.seconds, budget(settings)))
-    run = Run(folder, pipeline.cpu().eval(), settings.label_unit, held_out, record.data)
+    run = Run(folder, pipeline.cpu().eval(), settings.label_unit, held_out, record.data, record.delay)
     if accelerator.is_main_process:
         parts = ["train" if place < trainer.stepper.count else "held-out" for place in range(len(record.rows))]
         listed = list(zip([dataset.ids[row] for row in record.rows], parts, record.digests, strict=True))
-        save_run(run, settings.as_toml(), asdict(record.plan), record.history, listed)
+        examples = samples.take(samples.present.sum(1).argsort(stable=True)[-EXAMPLES:])[0]
+        save_run(run, settings.as_toml(), asdict(record.plan), record.history, listed, examples)
     accelerator.wait_for_everyone()
     return run
 
@@ -130,7 +132,7 @@ def recall(checkpoint: Checkpoint, dataset: Dataset, pipeline: Pipeline, folder:
     decoded = cached(dataset, pipeline.intake, rows)
     if not np.isin(rows, decoded.rows).all():
         raise InputError(f"The cache has no room for the samples of {folder}. Raise DIGITUS_CACHE_GB, or free space.")
-    samples = select(dataset, decoded, rows, record.training, checkpoint.extras["motion"])
+    samples = select(dataset, decoded, rows, record.training, checkpoint.extras["motion"], record.delay)
     if len(changed := rows[samples.digests != record.digests]):
         raise other_data(dataset, folder, f"the frames of sample {dataset.ids[changed[0]]!r} differ")
     return samples

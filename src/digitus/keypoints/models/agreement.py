@@ -1,0 +1,40 @@
+"""Telling from the other views that one is wrong, as when it is frozen."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from digitus.keypoints.geometry.triangulation import distances, triangulate
+from digitus.keypoints.models.fusion import Sightings
+
+LIMIT = 5.0  # sigmas, between two views that agree
+
+
+@dataclass(frozen=True)
+class Vote:
+    outvoted: Tensor  # (B, V)
+    disputed: Tensor  # (B, V): it disagrees with a view that is no less believable
+    points: Tensor  # (B, V, K, 3), where each view alone puts the keypoints
+    discord: Tensor  # (B, V, V)
+
+
+def vote(sightings: Sightings, counted: Tensor) -> Vote:
+    """Compare each two of the views that are `counted` (B, V). One that has most against it is outvoted.
+
+    Half of the keypoints must be off, since one that a view has missed is the judge's business.
+    """
+    _, views, keypoints, planes = sightings.log_sigma.shape
+    pairs = torch.cartesian_prod(*[torch.arange(views, device=counted.device)] * 2)
+    both = sightings.planes[:, pairs].flatten(0, 1)  # (B × V², 2, K, R, 4)
+    weights = (-2 * sightings.log_sigma).exp()[:, pairs].flatten(0, 1)
+    nowhere = torch.zeros_like(both[:, 0, :, 0, :3])
+    points, _ = triangulate(both, weights, nowhere, nowhere[..., :1] + 1e-3)
+    misfit = (distances(both, points).square() * weights).sum((1, 3)) / planes
+    discord = (misfit + 1).log().topk((keypoints + 1) // 2).values.mean(-1).view(-1, views, views)
+    compared = counted[:, None] & counted[..., None]
+    against = compared & (discord > torch.tensor(LIMIT**2).log())
+    friends = (compared & ~against).sum(-1)  # itself among them
+    outvoted = counted & (2 * friends <= counted.sum(1, keepdim=True)) & (friends < friends.amax(1, keepdim=True))
+    disputed = (against & ~outvoted[:, None]).any(-1) & ~outvoted
+    return Vote(outvoted, disputed, points.view(-1, views**2, keypoints, 3)[:, :: views + 1], discord)
