@@ -114,7 +114,7 @@ def to_raw(view: View) -> Tensor:
 def canvases_of(pipeline: Pipeline, frames: Sequence[Frame]) -> list[Canvas]:
     """Return canvases of one sample's raw frames, in the order of the pipeline's views. It finds their motion."""
     rgb, depth, _ = gather(pipeline.blueprint.views, [frames])
-    return Projector.of(pipeline).raw(frames, steady(pipeline.steadier, pipeline.intake(rgb, depth))[0])
+    return Projector.of(pipeline).raw(frames, steady(pipeline.steadier, pipeline.intake(rgb, depth))[0][0])
 
 
 def coloured(depth: np.ndarray) -> np.ndarray:
