@@ -11,7 +11,7 @@ from digitus.keypoints.models.network import Network
 from digitus.keypoints.models.transforms import Transforms, as_images, jitter, noise
 from digitus.keypoints.models.trunks import plain_trunk, resnet_trunk
 
-NO_DEPTH = 0.05  # how often training hides a view's depth
+NO_DEPTH = 0.03  # how often training hides a view's depth, and how often every view's
 TAIL = 10  # in sigmas: past this, an error is more likely a wrong label than a hard sample
 
 
@@ -43,7 +43,8 @@ class Glancer(Network):
             return torch.eye(3, device=like.device).expand(*like.shape, 3, 3), ones
         vigour = self.transforms.vigour
         shift, light, tint, keep_depth = noise(like, 7).split([2, 1, 3, 1], -1)
-        exposure = torch.cat([1 + 0.13 * light + 0.05 * tint, keep_depth > 2 * NO_DEPTH - 1], -1)
+        keep_depth = keep_depth.minimum(noise(like[:, :1], 1)) > 2 * NO_DEPTH - 1
+        exposure = torch.cat([1 + 0.13 * light + 0.05 * tint, keep_depth], -1)
         return jitter(like, 0.2 * vigour, 0.1 * vigour, 0.1 * shift, self.transforms.flip), exposure
 
 

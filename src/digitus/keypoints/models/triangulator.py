@@ -108,7 +108,7 @@ class Triangulator(Glancer):
             of_points = 0.2 * laplace(guess.mean - labels, guess.log_sigma) + 2 * penalty(points.mean - labels, kind)
             if not self.looks_closely:
                 return mean(of_views, of_points + honesty(points, labels), ALL), points
-            chosen = whose_turn(*glanced.pixels.shape[1:3], labels.device)
+            chosen = whose_turn(present.shape[1], labels.shape[1], labels.device)
             patches = self.patches(pictures, motion, exposure, points.mean[:, chosen].detach())
         looked, final = self.look_closely(patches, sightings, guess, glanced.features, kept, chosen)
         with full_precision(pictures):

@@ -160,10 +160,10 @@ class Trainer:
 
 def widening(errors: Tensor) -> float:
     """Return the factor on sigma that puts 95% of errors, given in sigmas, within two. Wrong labels have no say."""
-    errors = errors[errors.isfinite()].cpu().numpy()
-    return (
-        max(float(np.quantile(errors[errors <= 10 * np.quantile(errors, 0.7)], 0.95)) / 2, 1e-6) if len(errors) else 1
-    )
+    known = errors[errors.isfinite()].cpu().numpy()
+    if not len(known):
+        return 1.0
+    return max(float(np.quantile(known[known <= 10 * np.quantile(known, 0.7)], 0.95)) / 2, 1e-6)
 
 
 def write_tensorboard(folder: Path, row: dict[str, float]) -> None:

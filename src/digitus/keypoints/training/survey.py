@@ -92,15 +92,16 @@ def survey(samples: Samples, intake: Intake, settings: Settings, transforms: Tra
 
 def find_follower(samples: Samples, sizes: Tensor) -> tuple[int, Tensor, Tensor] | None:
     """Return the view whose pictures are cropped to the keypoints, with the axes and zoom of that, if there is one."""
-    whole, best = samples.labels[: samples.training].isfinite().all((1, 2)), (FOLLOWS, None)
+    whole, best, most = samples.labels[: samples.training].isfinite().all((1, 2)), None, FOLLOWS
     for view, size in enumerate(sizes):
         places = (samples.present[: samples.training, view] & whole).nonzero()[:, 0]
         if len(places) and samples.labels.shape[1] > 2:
             footage = Footage(samples, view, size, spread_out(places, FRAMES // 4))
             images = footage.thumbnails(whole_picture(size))
             axes, zoom, likeness = find_framing(images, footage.labels, float(size[0] / size[1]))
-            best = max(best, (likeness, (view, axes, zoom)), key=lambda one: one[0])
-    return best[1]
+            if likeness > most:
+                best, most = (view, axes, zoom), likeness
+    return best
 
 
 def asked_windows(views: tuple[View, ...], settings: Settings) -> list[Tensor | None]:
