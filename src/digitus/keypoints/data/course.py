@@ -1,143 +1,115 @@
-"""The course's two layouts: a folder for each sample, and tensors saved by `torch.save`."""
+"""The course's layout of a folder for each sample, and what it shares with the course's tensors."""
 
-import io
-import pickle
-import zipfile
+import functools
+import pickletools
+import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
 
 import numpy as np
-import torch
 
 from digitus.errors import InputError, reading
-from digitus.keypoints.data.dataset import Dataset, Frame
-from digitus.keypoints.data.frames import read_array, read_colour
+from digitus.keypoints.data.complaints import STRICT, Complaints
+from digitus.keypoints.data.dataset import Dataset, Frame, require_counts
+from digitus.keypoints.data.frames import opened, read_array, read_colour, require_fine
 from digitus.keypoints.data.paths import Folder
+from digitus.keypoints.data.units import DepthUnit
 
 FINGERS = ["index", "middle", "ring", "thumb"]
 MAX_ID_BYTES = 4096
+BOOKKEEPING = {"PROTO", "FRAME", "MEMOIZE", "PUT", "BINPUT", "LONG_BINPUT", "STOP"}  # a pickle's, around its value
+PLAIN = {pickletools.pyunicode, pickletools.pybytes_or_str, pickletools.pyint, pickletools.pyinteger_or_bool}
 
 
-def read_folders(root: Path) -> Dataset:
+def read_folders(root: Path, complaints: Complaints = STRICT) -> Dataset:
     """Read `root/X/<i>/`, and `root/Y/<i>.npy` if there are labels."""
     part = Folder(root)
     inputs = part.folder("X")
     samples = inputs.numbered("")
     if not samples:
         raise InputError(f"{inputs.path} holds no numbered sample folders.")
-    cameras = max((inputs.folder(f"{sample}/rgb").numbered(".png") for sample in samples[:16]), key=len)
-    if not cameras:
+    listed = [tuple(inputs.folder(f"{sample}/rgb").numbered(".png")) for sample in samples[:16]]
+    if not any(listed):
         raise InputError(f"{inputs.find(f'{samples[0]}/rgb/0.png')} is missing. Restore it, or correct the path.")
+    cameras = list(statistics.mode(sorted(filter(None, listed), key=len, reverse=True)))  # the longer wins a tie
+    require_counts(root, len(cameras), 0)
     names = [*(f"rgb/{camera}.png" for camera in cameras), "depth.npy"]
-    paths = [[inputs.find(f"{sample}/{name}") for name in names] for sample in samples]
+    files = [(place, inputs.find(place)) for place in (f"{sample}/{name}" for sample in samples for name in names)]
 
-    def read(row: int, names: Sequence[str]) -> list[Frame]:
-        *colours, depth_path = paths[row]
-        depths = read_array(depth_path)
-        if depths.ndim != 3 or len(depths) != len(cameras):
-            raise InputError(
-                f"{depth_path} has the shape {depths.shape}, and there are {len(cameras)} views. "
-                "Save it as (views, height, width)."
-            )
-        views = map(cameras.index, names)
-        return [Frame(read_colour(colours[view]), depths[view], str(colours[view]), str(depth_path)) for view in views]
+    def path_of(row: int, view: int) -> Path:
+        """The view after the last is the depth."""
+        return files[row * len(names) + view][1]
 
-    ids = [read_id(inputs.find(f"{sample}/field_id.pkl")) for sample in samples]
-    labels = read_labels(part, samples) if part.has("Y") else np.empty((len(ids), 0))
-    files = [
-        (f"{sample}/{n}", path)
-        for sample, row in zip(samples, paths, strict=True)
-        for n, path in zip(names, row, strict=True)
+    def depths_of(row: int) -> np.ndarray:
+        return read_depths(path_of(row, len(cameras)), len(cameras))
+
+    def depth_in(view: int, row: int) -> np.ndarray:
+        return depths_of(row)[view]
+
+    rows = np.arange(len(samples))
+    units = [DepthUnit(name, functools.partial(depth_in, view), rows, complaints) for view, name in enumerate(cameras)]
+
+    def read(row: int, wanted: Sequence[str]) -> list[Frame]:
+        depths, source, frames = complaints.attempt(lambda: depths_of(row)), str(path_of(row, len(cameras))), []
+        for view in map(cameras.index, wanted):
+            rgb = complaints.attempt(functools.partial(read_colour, path_of(row, view)))
+            depth = None if depths is None else units[view].convert(depths[view], source)
+            frames.append(Frame(rgb, depth, str(path_of(row, view)), source))
+        return frames
+
+    ids = [
+        complaints.attempt(functools.partial(read_id, inputs.find(f"{sample}/field_id.pkl"))) or f"X/{sample}"
+        for sample in samples
     ]
+    labels = read_labels(part, samples, complaints) if part.has("Y") else np.empty((len(ids), 0))
     return course_dataset(root, ids, cameras, labels, read, files)
 
 
-def read_labels(part: Folder, samples: list[str]) -> np.ndarray:
-    if orphans := set(part.folder("Y").numbered(".npy")) - set(samples):
-        name = min(orphans, key=int)
+def read_depths(path: Path, views: int) -> np.ndarray:
+    depths = read_array(path)
+    require_fine(depths, path)
+    depths = depths[None] if depths.ndim == 2 and views == 1 else depths
+    if depths.ndim != 3 or len(depths) != views:
         raise InputError(
-            f"{part.find(f'X/{name}')} is missing, though it has a label. Restore it, or remove Y/{name}.npy."
+            f"{path} has the shape {depths.shape}, and there are {views} views. Save it as (views, height, width)."
         )
+    return depths
+
+
+def read_labels(part: Folder, samples: list[str], complaints: Complaints) -> np.ndarray:
+    for name in sorted(set(part.folder("Y").numbered(".npy")) - set(samples), key=int):
+        sample = part.find(f"X/{name}")
+        complaints.bad(f"{sample} is missing, though it has a label. Restore it, or remove Y/{name}.npy.")
     paths = [part.find(f"Y/{sample}.npy") for sample in samples]
-    labels = [read_array(path).ravel() for path in paths]
-    usual = int(np.median([len(label) for label in labels]))
-    for path, label in zip(paths, labels, strict=True):
-        if len(label) != usual:
-            raise InputError(f"{path} holds {len(label)} numbers, and most labels hold {usual}. Save it again.")
-    return np.stack(labels)
+    found = [complaints.attempt(functools.partial(read_label, path)) for path in paths]
+    usual = statistics.mode([len(label) for label in found if label is not None] or [0])
+    labels = np.full((len(samples), usual), np.nan)
+    for row, (path, label) in enumerate(zip(paths, found, strict=True)):
+        if label is not None and len(label) != usual:
+            complaints.bad(f"{path} holds {len(label)} numbers, and most labels hold {usual}. Save it again.")
+        elif label is not None:
+            labels[row] = label
+    return labels
+
+
+def read_label(path: Path) -> np.ndarray:
+    label = read_array(path)
+    require_counts(path, 0, label.size // 3)
+    return label.ravel()
 
 
 def read_id(path: Path) -> str:
-    def refuse(what: str) -> NoReturn:
-        raise InputError(f"{path} holds {what}, and only a plain id is loaded. Save the id as a str.")
-
-    class PlainValues(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> NoReturn:
-            refuse(f"{module}.{name}")
-
-    with reading(path, "a pickled id"), path.open("rb") as file:
-        value = PlainValues(io.BytesIO(file.read(MAX_ID_BYTES))).load()
-    if not isinstance(value, str | int):
-        refuse(f"a {type(value).__name__}")
-    return str(value)
+    """Take the one str or int out of a pickle. Its instructions are listed, and never carried out."""
+    with opened(path, "a pickled id") as file:
+        steps = [step for step in pickletools.genops(file.read(MAX_ID_BYTES)) if step[0].name not in BOOKKEEPING]
+    if len(steps) != 1 or not PLAIN.intersection(steps[0][0].stack_after) or not str(steps[0][1]).strip():
+        raise InputError(f"{path} holds something other than a plain id, and is not loaded. Save the id as a str.")
+    return as_id(steps[0][1], path)
 
 
-def read_tensors(path: Path) -> Dataset:
-    """Read `trainX.pt` or `testX.pt`, with the labels of the `Y` file beside it if there is one."""
-    parts = load_tensors(path)
-    with reading(path, "the course's colour, depth and ids"):
-        colour, depth, listed = parts
-        ids = [str(name) for name in (listed.tolist() if hasattr(listed, "tolist") else listed)]
-        shapes = tuple(colour.shape), tuple(depth.shape)
-    if (colour.ndim, depth.ndim) != (5, 4) or shapes[0][:3] != (*shapes[1][:2], 3) or len(ids) != len(colour):
-        raise InputError(
-            f"{path} holds colour {shapes[0]}, depth {shapes[1]} and {len(ids)} ids. "
-            "Save colour as (N, views, 3, H, W) and depth as (N, views, H, W), with N ids."
-        )
-    cameras = [str(view) for view in range(colour.shape[1])]
-
-    def read(row: int, names: Sequence[str]) -> list[Frame]:
-        rgb, source = as_numpy(colour[row]), f"{path}, sample {ids[row]}"
-        if rgb.dtype != np.uint8:
-            if not (rgb.min() >= 0 and rgb.max() <= 255) or 0 < rgb.max() <= 1:
-                raise InputError(f"{source}: colour runs from {rgb.min():g} to {rgb.max():g}. Save it as 0 to 255.")
-            rgb = rgb.round().astype(np.uint8)
-        views = map(cameras.index, names)
-        return [Frame(rgb[view].transpose(1, 2, 0), as_numpy(depth[row, view]), source, source) for view in views]
-
-    labels = np.empty((len(ids), 0))
-    wanted = f"{path.stem[:-1]}y.pt".lower()
-    if label_path := next((other for other in path.parent.iterdir() if other.name.lower() == wanted), None):
-        saved = load_tensors(label_path)
-        with reading(label_path, "the course's labels"):
-            labels = as_numpy(saved[0] if isinstance(saved, tuple | list) else saved)
-            labels = labels.astype(np.float64).reshape(len(labels), -1)
-        if len(labels) != len(ids):
-            raise InputError(f"{label_path} has {len(labels)} labels for the {len(ids)} samples of {path.name}.")
-    return course_dataset(path, ids, cameras, labels, read, [(path.name, path)])
-
-
-def load_tensors(path: Path) -> Any:
-    """Map a `.pt` file that holds tensors, plain values, and NumPy arrays of numbers or text."""
-    builders = {"_reconstruct": np.empty(0).__reduce__()[0], "scalar": np.str_().__reduce__()[0]}
-    allowed: list[Any] = [np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "bBhHiIlLqQefdUO"}]
-    for package in ("numpy.core", "numpy._core"):  # as NumPy 1 and 2 name them
-        allowed += [(builder, f"{package}.multiarray.{name}") for name, builder in builders.items()]
-    with reading(path, "tensors"), torch.serialization.safe_globals(allowed):
-        try:
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-        except pickle.UnpicklingError:
-            raise InputError(
-                f"{path} is damaged, or holds objects that could run code when loaded. "
-                "Save only tensors, arrays and strings in it, with torch.save."
-            ) from None
-
-
-def as_numpy(values: Any) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    return np.asarray(values)
+def as_id(value: object, source: Path) -> str:
+    with reading(source, "ids"):
+        return str(value).strip().encode().decode()  # a pickle may hold half a character, which no file could be given
 
 
 def course_dataset(
@@ -152,7 +124,6 @@ def course_dataset(
         raise InputError(f"{source}: a label has {labels.shape[1]} numbers. It needs x, y and z for each keypoint.")
     count = labels.shape[1] // 3
     keypoints = FINGERS if count == len(FINGERS) else [f"point{number + 1}" for number in range(count)]
-    times = np.array(ids, float) if all(name.isdecimal() for name in ids) else None
-    points = labels.astype(np.float64).reshape(len(ids), count, 3)
-    recorded = np.ones((len(ids), len(cameras), 2), bool)
+    times = np.array([float(name) for name in ids]) if all(name.isdecimal() for name in ids) else None
+    points, recorded = labels.reshape(len(ids), count, 3), np.ones((len(ids), len(cameras), 2), bool)
     return Dataset(source, ids, cameras, keypoints, points, read, recorded, files, times, course=True)

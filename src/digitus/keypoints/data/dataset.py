@@ -10,6 +10,9 @@ import numpy as np
 
 from digitus.errors import InputError
 
+MAX_CAMERAS = 32
+MAX_KEYPOINTS = 256
+
 
 class Frame(NamedTuple):
     """What one camera recorded for one sample. None is a dropped frame, or a kind that the camera lacks."""
@@ -31,7 +34,7 @@ class Dataset:
     labels: np.ndarray  # (N, K, 3) float64; a keypoint that is not labelled is NaN on every axis
     read: Callable[[int, Sequence[str]], list[Frame]]  # a row's frames for these cameras; safe to call from threads
     recorded: np.ndarray  # (N, V, 2) bool: whether there is colour, and whether there is depth
-    files: Sequence[tuple[str, Path]]  # every file that frames come from, after its name in the data
+    files: Iterable[tuple[str, Path]]  # every file that frames come from, after its name in the data
     times: np.ndarray | None = None  # (N,); None where the rows are in time order
     groups: list[str] | None = None
     course: bool = False  # whether predictions take the form of the course's submission
@@ -62,12 +65,18 @@ class Dataset:
         return rows[np.lexsort((rows, times, groups))]
 
 
-def require_distinct(ids: Iterable[str], source: Path) -> None:
-    seen: set[str] = set()
-    for name in ids:
-        if name in seen:
-            raise InputError(f"{source} has the id {name!r} more than once. Give each sample an id of its own.")
-        seen.add(name)
+def require_counts(source: Path, cameras: int, keypoints: int) -> None:
+    for count, most, kind in ((cameras, MAX_CAMERAS, "cameras"), (keypoints, MAX_KEYPOINTS, "keypoints")):
+        if count > most:
+            raise InputError(f"{source} has {count:,} {kind}, past the limit of {most}. Keep fewer.")
+
+
+def require_distinct(ids: Sequence[str], source: Path, lines: Sequence[int] = ()) -> None:
+    firsts: dict[str, int] = {}
+    for row, name in enumerate(ids):
+        if (first := firsts.setdefault(name, row)) != row:
+            where = f", in rows {lines[first]} and {lines[row]}" if lines else ""
+            raise InputError(f"{source} has the id {name!r} more than once{where}. Give each sample an id of its own.")
 
 
 def find_name(name: object, cameras: Sequence[str], asker: object) -> int:

@@ -5,26 +5,32 @@ from pathlib import Path
 from typing import Literal
 
 from digitus.errors import InputError, reading
-from digitus.keypoints.data.course import read_folders, read_tensors
+from digitus.keypoints.data.complaints import STRICT, Complaints
+from digitus.keypoints.data.course import read_folders
 from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.data.table import read_table
+from digitus.keypoints.data.torch_files import read_tensors
 
 Part = Literal["train", "test"]
 
 
-def open_dataset(path: Path, part: Part) -> Dataset:
+def open_dataset(path: Path, part: Part, complaints: Complaints = STRICT) -> Dataset:
     """Open a file or a folder. Of a folder that has both parts, `part` is taken."""
-    with reading(path, "a data set"):
-        path.stat()
-        source = next(sources(path, part), None) if path.is_dir() else path
+    source = source_of(path, part)
     if source is None:
         raise InputError(
             f"{path} holds no data set to {part} on. Give a table (.csv), or a folder with {part}.csv, "
             f"the course's lazydata, or its {part}X.pt."
         )
     if source.is_dir():
-        return read_folders(source.parent)
-    return read_tensors(source) if source.suffix.lower() == ".pt" else read_table(source)
+        return read_folders(source.parent, complaints)
+    return (read_tensors if source.suffix.lower() == ".pt" else read_table)(source, complaints)
+
+
+def source_of(path: Path, part: Part) -> Path | None:
+    with reading(path, "a data set"):
+        path.stat()
+        return next(sources(path, part), None) if path.is_dir() else path
 
 
 def sources(folder: Path, part: Part) -> Iterator[Path]:
@@ -34,7 +40,9 @@ def sources(folder: Path, part: Part) -> Iterator[Path]:
         in_folders = (f"{name}/x", f"lazydata/{name}/x")
         for place in (f"{name}.csv", *in_folders, tensors, f"{name}/{tensors}", f"{name}/{name}/{tensors}"):
             yield from folder.glob(any_case(place))
-    yield from folder.glob("X")
+    yield from (inner for inner in folder.glob(any_case("x")) if inner.is_dir())
+    if folder.resolve().name == "X":
+        yield folder.resolve()
     tables = list(folder.glob("[!.]*" + any_case(".csv")))
     if len(tables) == 1 and tables[0].stem.lower() != "test":
         yield tables[0]

@@ -1,5 +1,7 @@
 """Files of points by id: the Kaggle submission, and the table."""
 
+import csv
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from digitus.errors import InputError, reading
-from digitus.keypoints.data.dataset import Dataset, match_names, require_distinct
+from digitus.keypoints.data.dataset import Dataset, match_names
 from digitus.keypoints.data.table import AXES, read_ids, read_points
 from digitus.outputs import check_output
 from digitus.tables import read_rows, write_csv
 
 COURSE_COLUMN = re.compile(r"finger_pos_(\d+)", re.IGNORECASE)
-OUR_HEADER = re.compile(rb'(id|ID)(,"?([^,]*_[xyz]|FINGER_POS_\d+)(_sigma)?"?)+\s*')
+MAX_HEADER_BYTES = 1 << 17
+OUR_COLUMN = re.compile(r"(.*_[xyz]|FINGER_POS_\d+)(_sigma)?", re.DOTALL)
 
 
 def require_replaceable(path: Path) -> None:
@@ -21,8 +24,9 @@ def require_replaceable(path: Path) -> None:
     check_output(path, inputs=())
     if path.exists():
         with reading(path, "earlier predictions"), path.open("rb") as file:
-            header = file.readline(1 << 20)
-        if header and not OUR_HEADER.fullmatch(header):
+            start = file.read(MAX_HEADER_BYTES).decode(errors="replace")
+            header = next(csv.reader(io.StringIO(start, newline="")), [])
+        if start and not (len(header) > 1 and header[0] in ("id", "ID") and all(map(OUR_COLUMN.fullmatch, header[1:]))):
             raise InputError(f"{path} exists, and does not hold predictions. Choose another --out, or remove it.")
 
 
@@ -46,14 +50,17 @@ def read_labels(path: Path, ids: Sequence[str], keypoints: Sequence[str]) -> np.
     table = read_rows(path, lambda row: len(row) > 3 and "id" in map(str.lower, row), "a header with an id column")
     numbered = {int(m[1]): column for column, cell in enumerate(table.header) if (m := COURSE_COLUMN.fullmatch(cell))}
     if numbered:
-        if sorted(numbered) != list(range(1, 3 * len(keypoints) + 1)):
-            raise InputError(f"{path} needs FINGER_POS_1 to FINGER_POS_{3 * len(keypoints)}, as the model has.")
+        repeats = sum(bool(COURSE_COLUMN.fullmatch(cell)) for cell in table.header) > len(numbered)
+        if repeats or sorted(numbered) != list(range(1, 3 * len(keypoints) + 1)):
+            raise InputError(
+                f"{path} needs FINGER_POS_1 to FINGER_POS_{3 * len(keypoints)}, once each, as the model has."
+            )
         points = table.numbers([numbered[number] for number in sorted(numbered)]).reshape(-1, len(keypoints), 3)
     else:
         names, points = read_points(table)
         points = points[:, match_names(keypoints, names, "keypoint", path)]
+    points[~np.isfinite(points).all(-1)] = np.nan
     known = read_ids(table)
-    require_distinct(known, path)
     rows = {name: row for row, name in enumerate(known)}
     if not rows.keys() & set(ids):
         raise InputError(f"{path} has none of the data's ids, such as {ids[0]!r}. Give the labels of these samples.")
