@@ -42,8 +42,8 @@ def misfits(dataset: Dataset, samples: Samples, run: Run, seconds: float) -> Fin
     deadline, errors, sigmas = time.monotonic() + seconds, [], []
     order = torch.from_numpy(np.random.default_rng(0).permutation(len(samples.rows)))
     for places in order.split(BATCH):
-        pictures, motion, present, labels = samples.take(places)
-        answer = run.pipeline.answer(pictures, present, motion)
+        pictures, _, present, labels = samples.take(places)
+        answer = run.pipeline.answer(pictures, present)
         errors.append((answer.points - labels * samples.scale - samples.centre).norm(dim=-1))
         sigmas.append(answer.sigma.norm(dim=-1))
         if time.monotonic() > deadline:
