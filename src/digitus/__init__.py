@@ -11,15 +11,29 @@ if TYPE_CHECKING:
     from digitus.keypoints.export import export
     from digitus.keypoints.inference import evaluate, predict
     from digitus.keypoints.models.faults import CameraWarning, Fault
+    from digitus.keypoints.opencv import cameras
     from digitus.keypoints.predictor import load
     from digitus.keypoints.training.train import train
 
-__all__ = ["CameraWarning", "Fault", "InputError", "compare", "demo", "evaluate", "export", "load", "predict", "train"]
+__all__ = [
+    "CameraWarning",
+    "Fault",
+    "InputError",
+    "cameras",
+    "compare",
+    "demo",
+    "evaluate",
+    "export",
+    "load",
+    "predict",
+    "train",
+]
 
 # These bring in torch, which takes seconds and which `digitus.digits` does without, so they load on first use.
 HOMES = {
     "CameraWarning": "models.faults",
     "Fault": "models.faults",
+    "cameras": "opencv",
     "compare": "compare",
     "demo": "demo",
     "evaluate": "inference",

@@ -7,8 +7,9 @@ from digitus.keypoints.data.dataset import Frame
 from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
 from digitus.keypoints.drawing import Strip, colour_of, draw, draw_sheet
 from digitus.keypoints.geometry.cameras import project
-from digitus.keypoints.models.intake import Intake, gather, measure_view
+from digitus.keypoints.models.intake import Intake, gather
 from digitus.keypoints.models.rig import Rig
+from digitus.keypoints.models.view import measure_view
 
 FRONTAL = np.array([[100.0, 0, 80, 0], [0, 100, 60, 0], [0, 0, 1, 0]])
 

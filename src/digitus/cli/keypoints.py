@@ -16,6 +16,7 @@ from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
     from digitus.keypoints.metrics import Score
+    from digitus.keypoints.run import Run
 
 app = typer.Typer()
 
@@ -30,6 +31,13 @@ def described(score: "Score") -> str:
     )
 
 
+def print_report(run: "Run") -> None:
+    from digitus.keypoints.run import REPORT
+
+    if (run.folder / REPORT).exists():
+        print(f"Report: {run.folder / REPORT}")
+
+
 @app.command()
 def demo(
     out: Annotated[Path | None, Option(help="The folder to write. [default: digitus-demo]")] = None,
@@ -39,6 +47,7 @@ def demo(
     result = digitus.demo(out, minutes)
     print(f"Held out: {described(result.held_out)}\nTest set: {described(result.test)}")
     print(f"Data: {result.data}\nRun: {result.run.folder}\nPicture: {result.picture}")
+    print_report(result.run)
 
 
 @app.command()
@@ -63,6 +72,7 @@ def train(
         epoch, rmse_mm = round(best["epoch"], 1), best["held_out_rmse_mm"]
         print(f"Best epoch: {epoch:g}, with {rmse_mm:.3f} mm. The saved model is the last.")
     print(f"Run: {run.folder}")
+    print_report(run)
 
 
 @app.command()
@@ -90,9 +100,18 @@ def predict(
     data: Data,
     out: Annotated[Path, Option(help="The CSV file to write.")],
     uncertainty: Annotated[bool, Option("--uncertainty", help="Add a sigma for each coordinate.")] = False,
+    overlay: Annotated[Path | None, Option(help="A new folder, for a picture of each sample's points.")] = None,
 ) -> None:
     """Write the keypoints of every sample."""
-    print(f"Wrote {len(digitus.predict(run, data, out, uncertainty).points)} rows to {out}")
+    print(f"Wrote {len(digitus.predict(run, data, out, uncertainty, overlay).points)} rows to {out}")
+    if overlay:
+        print(f"Pictures: {overlay}")
+
+
+@app.command()
+def cameras(run: RunFolder, out: Annotated[Path, Option(help="The YAML file to write.")]) -> None:
+    """Save the cameras that a run found, for OpenCV."""
+    print(f"Wrote {len(digitus.cameras(run, out))} cameras to {out}")
 
 
 @app.command()

@@ -9,10 +9,14 @@ import torch
 from torch import Tensor
 
 from digitus.keypoints.data.dataset import Frame
-from digitus.keypoints.geometry.cameras import NEAREST, box, project
-from digitus.keypoints.models.intake import View, gather
+from digitus.keypoints.geometry.cameras import NEAREST, project
+from digitus.keypoints.models.intake import gather
 from digitus.keypoints.models.pipeline import Pipeline, steady
 from digitus.keypoints.models.rig import Rig
+from digitus.keypoints.models.view import View
+
+DROPPED = "dropped frame"
+DIAGRAM_SIDE, DIAGRAM_REACH = 400, 3.0  # pixels, and how many of the labels' spreads lie from its middle to its edge
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Canvas:
     picture: np.ndarray  # (H, W, 3) uint8 RGB; depth is coloured, and a dropped frame is blank
     camera: np.ndarray | None  # (3, 4) from labels to this picture; None if none was found, or the frame was dropped
     window: np.ndarray  # (2, 2), opposite corners of the part that the model looks at
-    note: str  # why nothing can be drawn on it, or ""
+    note: str  # what is amiss with it, or ""
 
     def pixels(self, points: np.ndarray) -> np.ndarray:
         """Return where points (..., 3) fall, (..., 2). NaN is for a point behind the camera, or for no camera."""
@@ -32,11 +36,13 @@ class Canvas:
         lifted = points @ self.camera[:, :3].T + self.camera[:, 3]
         return np.asarray(lifted[..., :2] / np.where(lifted[..., 2:] > NEAREST, lifted[..., 2:], np.nan))
 
-    def cropped(self) -> "Canvas":
-        """Keep just the window, since a hand may be small in its picture."""
-        size = self.picture.shape[1::-1]
-        low = np.clip(np.round(self.window.min(0) + 0.5), 0, np.subtract(size, 1)).astype(int)
-        high = np.clip(np.round(self.window.max(0) + 0.5), low + 1, size).astype(int)
+    def cropped(self, points: np.ndarray | None = None) -> "Canvas":
+        """Keep just the window, since a hand may be small in its picture, and room for marks at points (P, 3)."""
+        size, room = self.picture.shape[1::-1], 0.06 * np.ptp(self.window, axis=0).max()
+        pixels = self.pixels(np.empty((0, 3)) if points is None else points)
+        kept = np.concatenate([self.window, pixels - room, pixels + room])
+        low = np.clip(np.round(np.nanmin(kept, 0) + 0.5), 0, np.subtract(size, 1)).astype(int)
+        high = np.clip(np.round(np.nanmax(kept, 0) + 0.5), low + 1, size).astype(int)
         return self.moved(self.picture[low[1] : high[1], low[0] : high[0]], np.ones(2), -low)
 
     def resized(self, side: int) -> "Canvas":
@@ -82,7 +88,7 @@ class Projector:
             picture = frame.rgb
             if not view.rgb_shape:
                 picture = None if frame.depth is None else coloured(frame.depth)
-            canvases.append(self.canvas(place, picture, view.raw_shape, to_raw(view) @ motion[place]))
+            canvases.append(self.canvas(place, picture, view.raw_shape, view.to_raw @ motion[place]))
         return canvases
 
     def reduced(self, pictures: Tensor, motion: Tensor, present: Tensor) -> list[Canvas]:
@@ -96,18 +102,26 @@ class Projector:
             canvases.append(self.canvas(place, picture if present[place] else None, view.shape, motion[place]))
         return canvases
 
+    def diagrams(self) -> list[Canvas]:
+        """Return two plain views of the labels' space if no camera was found, so that points can still be seen."""
+        if self.rig.found.any():
+            return []
+        blank, middle = np.full((DIAGRAM_SIDE, DIAGRAM_SIDE, 3), 40, np.uint8), DIAGRAM_SIDE // 2
+        blank[middle] = blank[:, middle] = 80
+        canvases, whole = [], np.array([[0, 0], [DIAGRAM_SIDE, DIAGRAM_SIDE]]) - 0.5
+        for up in (1, 2):
+            rows = np.eye(3)[[0, up]] * [[1], [-1]] * middle / (DIAGRAM_REACH * float(self.scale))
+            camera = np.vstack([np.column_stack([rows, middle - rows @ self.centre.numpy()]), [0, 0, 0, 1]])
+            canvases.append(Canvas(f"x across, {'xyz'[up]} up", blank, camera, whole, ""))
+        return canvases
+
     def canvas(self, place: int, picture: np.ndarray | None, shape: tuple[int, int], onward: Tensor) -> Canvas:
         window = project(onward @ self.rig.windows[place], torch.tensor([[-1.0, -1.0], [1.0, 1.0]])).numpy()
         name = self.views[place].name
         if picture is None:
-            return Canvas(name, np.full((*shape, 3), 60, np.uint8), None, window, "dropped frame")
+            return Canvas(name, np.full((*shape, 3), 60, np.uint8), None, window, DROPPED)
         camera = self.camera(place, onward)
         return Canvas(name, picture, camera, window, "no camera found" if camera is None else "")
-
-
-def to_raw(view: View) -> Tensor:
-    """Return the homography from a reduced picture's pixels to the raw frame's."""
-    return box(torch.full((2,), (view.shrink - 1) / 2), torch.full((2,), float(view.shrink)))
 
 
 @torch.inference_mode()
@@ -115,6 +129,12 @@ def canvases_of(pipeline: Pipeline, frames: Sequence[Frame]) -> list[Canvas]:
     """Return canvases of one sample's raw frames, in the order of the pipeline's views. It finds their motion."""
     rgb, depth, _ = gather(pipeline.blueprint.views, [frames])
     return Projector.of(pipeline).raw(frames, steady(pipeline.steadier, pipeline.intake(rgb, depth))[0][0])
+
+
+def noting_use(canvases: Sequence[Canvas], used: np.ndarray) -> list[Canvas]:
+    """Note on each canvas whether the model, which `used` (V,) some views, would not believe it."""
+    pairs = zip(canvases, used, strict=True)
+    return [one if believed or one.note == DROPPED else replace(one, note="not believed") for one, believed in pairs]
 
 
 def coloured(depth: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.demo_scene import write_scene
 from digitus.keypoints.drawing import Strip, draw_sheet
 from digitus.keypoints.inference import predict
-from digitus.keypoints.metrics import Score, score
+from digitus.keypoints.metrics import Score, distances_mm, score
 from digitus.keypoints.run import Run
 from digitus.keypoints.training.train import train
 
@@ -51,9 +51,7 @@ def demo(out: str | PathLike[str] | None = None, minutes: float = 1.0) -> Demo:
 
 def draw(path: Path, run: Run, dataset: Dataset, points: np.ndarray) -> None:
     """Draw labels and predictions on every view of a typical sample and of the worst, through the cameras found."""
-    errors = [
-        score(*pair, run.label_unit).mean_mm for pair in zip(points[:, None], dataset.labels[:, None], strict=True)
-    ]
+    errors = distances_mm(points, dataset.labels, run.label_unit).mean(1)
     order = np.argsort(errors)
     shown = {"Typical": order[len(order) // 2], "Worst": order[-1]}
     strips = [

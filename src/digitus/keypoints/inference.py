@@ -16,6 +16,7 @@ from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.data.predictions import read_labels, require_replaceable, write_predictions
 from digitus.keypoints.metrics import Score, score
 from digitus.keypoints.models.faults import explain
+from digitus.keypoints.overlay import require_vacant, write_overlays
 from digitus.keypoints.predictor import Prediction
 from digitus.keypoints.run import Run, open_run
 
@@ -29,14 +30,25 @@ class Evaluation(Score):
 
 
 def predict(
-    run: str | PathLike[str] | Run, data: str | PathLike[str], out: str | PathLike[str], uncertainty: bool = False
+    run: str | PathLike[str] | Run,
+    data: str | PathLike[str],
+    out: str | PathLike[str],
+    uncertainty: bool = False,
+    overlay: str | PathLike[str] | None = None,
 ) -> Prediction:
-    """Write a row of points for each sample: the Kaggle submission for the course's layouts, and else a table."""
+    """Write a row of points for each sample: the Kaggle submission for the course's layouts, and else a table.
+
+    `overlay` is a new or empty folder, which gets a picture of each sample's frames with its points drawn on them.
+    """
     require_replaceable(Path(out))
+    if overlay is not None:
+        require_vacant(Path(overlay), Path(out))
     opened, dataset = run if isinstance(run, Run) else open_run(Path(run)), open_dataset(Path(data), "test")
     seen, _ = apply(opened, dataset)
     keypoints = opened.pipeline.blueprint.keypoints
     write_predictions(Path(out), dataset, keypoints, seen.points, seen.sigma if uncertainty else None)
+    if overlay is not None:
+        write_overlays(Path(overlay), opened, dataset, seen)
     return seen
 
 

@@ -26,6 +26,11 @@ def score(points: np.ndarray, labels: np.ndarray, unit: str) -> Score:
     return Score(rmse, mean, median, p95, int(known.any(1).sum()))
 
 
+def distances_mm(points: np.ndarray, labels: np.ndarray, unit: str) -> np.ma.MaskedArray:
+    """Return how far points (..., 3) are from their labels, masked where either is missing."""
+    return np.ma.masked_invalid(np.linalg.norm(points - labels, axis=-1) * MILLIMETRES[unit])
+
+
 def best_check(history: list[dict[str, float]]) -> dict[str, float]:
     """Return the row of a run's history with the least held-out error."""
     return min(history, key=lambda row: row["held_out_rmse_mm"])

@@ -15,6 +15,7 @@ from torch import nn
 
 from digitus.errors import DivergedError, InputError, reading
 from digitus.files import atomic
+from digitus.keypoints.canvases import Projector
 from digitus.keypoints.data.dataset import Frame
 from digitus.keypoints.geometry.delay import Delay
 from digitus.keypoints.metrics import Score
@@ -25,6 +26,7 @@ from digitus.tables import read_rows, write_csv
 
 FORMAT = 2
 CHECKPOINT = "checkpoint.safetensors"
+EXTRAS = REPORT, OPENCV = "report.html", "cameras.yaml"  # which a run can do without
 HISTORY_COLUMNS = ["step", "epoch", "seconds", "train_loss", "train_rmse_mm", "held_out_rmse_mm"]
 FILES = DESCRIPTION, WEIGHTS, SETTINGS, CAMERAS, HISTORY, SAMPLES, EXAMPLES = (
     "run.json",
@@ -69,18 +71,16 @@ class Run:
     def cameras(self) -> list[dict[str, Any]]:
         """Describe each camera. Its matrix takes labels to the pixels of raw frames, and is None if none was found."""
         pipeline, rig = self.pipeline, self.pipeline.network.rig
-        from_labels = torch.eye(4, dtype=torch.float64)
-        from_labels[:3] = torch.cat([torch.eye(3), -pipeline.centre[:, None]], 1) / pipeline.scale
         described = []
         for place, view in enumerate(pipeline.blueprint.views):
-            matrix = (view.to_raw @ rig.windows[place] @ rig.cameras[place].detach()).double() @ from_labels
+            matrix = Projector.of(pipeline).camera(place, view.to_raw)
             described.append(
                 {
                     "name": view.name,
                     "size": view.raw_shape[::-1],
                     "steadied": pipeline.steadier is not None and bool(pipeline.steadier.enabled[place]),
                     "likeness": round(float(rig.likeness[place]), 3),
-                    "matrix": matrix.tolist() if rig.found[place] else None,
+                    "matrix": None if matrix is None else matrix.tolist(),
                 }
             )
         return described
@@ -93,7 +93,7 @@ def claimed(folder: Path, overwrite: bool, resume: bool) -> Iterator[None]:
     An empty checkpoint marks the folder as taken until there is a real one.
     """
     checkpoint, new = folder / CHECKPOINT, not folder.exists()
-    taken = [name for name in (CHECKPOINT, *FILES) if (folder / name).exists()]
+    taken = [name for name in (CHECKPOINT, *FILES, *EXTRAS) if (folder / name).exists()]
     if taken and not overwrite and not (resume and taken[0] == CHECKPOINT):
         fix = (
             "--resume to go on, or --overwrite to start again"
@@ -102,7 +102,7 @@ def claimed(folder: Path, overwrite: bool, resume: bool) -> Iterator[None]:
         )
         raise InputError(f"{folder} already holds {taken[0]}. Choose another --out, or pass {fix}.")
     for leftover in folder.glob(".????????.*"):  # of a write that was killed
-        if leftover.name.endswith((CHECKPOINT, *FILES)):
+        if leftover.name.endswith((CHECKPOINT, *FILES, *EXTRAS)):
             leftover.unlink()
     if CHECKPOINT not in taken:
         with atomic(checkpoint) as scratch:

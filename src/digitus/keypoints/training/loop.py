@@ -18,6 +18,7 @@ from digitus import progress
 from digitus.errors import DivergedError, InputError, StoppedError
 from digitus.keypoints.metrics import MILLIMETRES, Score, score
 from digitus.keypoints.models.pipeline import Answer, Pipeline
+from digitus.keypoints.report.page import report_seconds
 from digitus.keypoints.run import DESCRIPTION, HISTORY, write_history
 from digitus.keypoints.training.checkpoint import Checkpoint
 from digitus.keypoints.training.clock import Clock
@@ -46,6 +47,8 @@ class Trainer:
         self.stepper = Stepper(pipeline.network, samples, checkpoint, accelerator)
         self.reported = self.stepper.totals.clone()
         self.checking = self.saving = 0.0  # how long these last took, which is what the end of the run will take
+        self.reporting = 0.0
+        self.answer: Answer  # of the last check, for the report
 
     def run(self, clock: Clock) -> Score | None:
         """Train, and return the held-out error if this is the first process and there is one."""
@@ -63,7 +66,7 @@ class Trainer:
                 if plan.steps:
                     done = record.step / plan.steps
                 else:
-                    span = clock.deadline() - began - CLOSING_SECONDS - self.checking - self.saving
+                    span = clock.deadline() - began - CLOSING_SECONDS - self.checking - self.saving - self.reporting
                     share = min((now - began) / max(span, 1e-9), self.stepper.taken / FEWEST_STEPS)
                     done = first + (1 - first) * share
                 record.done, stop = self.agree(done if leading else 0, asked_to_stop.is_set())
@@ -118,7 +121,7 @@ class Trainer:
         loss, rmse_mm = self.recent()
         self.stepper.totals.zero_()
         self.reported.zero_()
-        answers, labels = [], []
+        answers, labels, sigma_scale = [], [], pipeline.sigma_scale.clone()
         pipeline.eval()
         places = torch.arange(samples.training, len(samples.rows))
         for some in places.split(record.plan.batch_size):
@@ -141,6 +144,8 @@ class Trainer:
         if record.settings.tensorboard:
             write_tensorboard(self.folder / "tensorboard", record.history[-1])
         self.checking = time.monotonic() - began
+        self.reporting = report_seconds(answer.used.shape[1], self.checking / len(places))
+        self.answer = answer._replace(sigma=answer.sigma * pipeline.sigma_scale / sigma_scale)
         return held_out
 
     def save(self, clock: Clock) -> None:

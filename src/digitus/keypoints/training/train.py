@@ -21,6 +21,7 @@ from digitus.keypoints.data.cache import cached
 from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.models.pipeline import OWN, Pipeline
+from digitus.keypoints.report.page import write_extras
 from digitus.keypoints.run import CHECKPOINT, DESCRIPTION, SETTINGS, Run, claimed, open_run, save_run
 from digitus.keypoints.training.checkpoint import Checkpoint, open_checkpoint
 from digitus.keypoints.training.clock import Clock
@@ -121,6 +122,7 @@ def carry_out(
         listed = list(zip([dataset.ids[row] for row in record.rows], parts, record.digests, strict=True))
         examples = samples.take(samples.present.sum(1).argsort(stable=True)[-EXAMPLES:])[0]
         save_run(run, settings.as_toml(), asdict(record.plan), record.history, listed, examples)
+        write_extras(run, record, dataset, samples, trainer.answer)
     accelerator.wait_for_everyone()
     return run
 

@@ -1,0 +1,75 @@
+"""The ordinary pinhole camera that is nearest to a projective one.
+
+A 3×4 matrix factors exactly into intrinsics and a pose, but not usefully. Its intrinsics have a skew, which OpenCV
+ignores, and with little perspective the factors are ill-conditioned. So a camera without skew is fitted instead.
+"""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.optimize import least_squares
+
+REACH = 1.5  # of the points that are fitted, from the labels' centre, in their spreads
+FARTHEST = 1000  # spreads; where a camera with no perspective is put
+PULL = 0.2  # pixels of error that are worth moving the principal point by the picture's size, to its middle
+CLEARLY = 0.3  # pixels, by which a mirror must explain the matrix better before it is believed
+
+
+@dataclass(frozen=True)
+class Pinhole:
+    """In OpenCV's convention: a point is at `rotation @ point + translation` for the camera, which looks along z."""
+
+    intrinsics: np.ndarray  # (3, 3), without skew; the first focal length is negative for a mirrored view
+    rotation: np.ndarray  # (3, 3), never a reflection
+    translation: np.ndarray  # (3,)
+    error_px: float  # root mean square, from the matrix's own pixels
+    perspective_px: float  # how far perspective moves those pixels. With little, focal length and distance are guesses
+
+    @property
+    def mirrored(self) -> bool:
+        return bool(self.intrinsics[0, 0] < 0)
+
+    @property
+    def position(self) -> np.ndarray:
+        return np.asarray(-self.rotation.T @ self.translation)
+
+
+def fit_pinhole(matrix: np.ndarray, size: tuple[int, int], centre: np.ndarray, spread: float) -> Pinhole:
+    """Fit a camera (3, 4), whose frames are `size` wide and high, over the space about the labels' centre."""
+    local = np.column_stack([matrix[:, :3] * spread, matrix @ [*centre, 1]])
+    local /= local[2, 3]
+    points = REACH * (np.indices((5, 5, 5)).reshape(3, -1).T / 2 - 1)
+    points = points[points @ local[2, :3] > -0.5]  # not those at the lens or behind it
+    lifted = points @ local[:, :3].T + local[:, 3]
+    pixels, middle = lifted[:, :2] / lifted[:, 2:], (np.array(size) - 1) / 2
+    weights = np.where((np.abs(pixels - middle) < middle + 1).all(1, keepdims=True), 1, 0.05)
+    weights /= np.linalg.norm(weights)
+    slopes = local[:2, :3] - local[:2, 3:] * local[2, :3]  # of the pixel, at the centre
+
+    def unpack(free: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+        """Return the rotation, pixels a spread, the centre's pixel, the principal point, and 1 / distance."""
+        return cv2.Rodrigues(free[:3])[0], free[3:5], free[5:7], free[7:9], math.hypot(free[9], 1 / FARTHEST)
+
+    def misses(free: np.ndarray) -> np.ndarray:
+        rotation, zoom, spot, principal, nearness = unpack(free)
+        turned = points @ rotation.T
+        depth = np.maximum(1 + nearness * turned[:, 2:], 0.01)
+        seen = principal + (zoom * turned[:, :2] + spot - principal) / depth
+        return np.concatenate([((seen - pixels) * weights).ravel(), PULL * (principal - middle) / max(size)])
+
+    def fitted(hand: int) -> np.ndarray:
+        left, _, right = np.linalg.svd(slopes * [[hand], [1]], full_matrices=False)
+        rotation = np.vstack([left @ right, np.cross(*left @ right)])
+        zoom, nearness = np.linalg.norm(slopes, axis=1) * [hand, 1], max(local[2, :3] @ rotation[2], 0.01)
+        start = np.concatenate([cv2.Rodrigues(rotation)[0][:, 0], zoom, local[:2, 3], middle, [nearness]])
+        return np.asarray(least_squares(misses, start, method="lm", x_scale="jac", ftol=1e-5, max_nfev=300).x)
+
+    best = min(map(fitted, (1, -1)), key=lambda free: np.linalg.norm(misses(free)) + CLEARLY * (free[3] < 0))
+    rotation, zoom, spot, principal, nearness = unpack(best)
+    intrinsics = np.diag([*zoom / nearness, 1])
+    intrinsics[:2, 2] = principal
+    translation = spread * np.array([*(spot - principal) / zoom, 1 / nearness]) - rotation @ centre
+    perspective = np.linalg.norm((points @ slopes.T + local[:2, 3] - pixels) * weights)
+    return Pinhole(intrinsics, rotation, translation, float(np.linalg.norm(misses(best)[:-2])), float(perspective))

@@ -1,0 +1,1 @@
+"""`report.html`: why a model is right or wrong, in one file."""

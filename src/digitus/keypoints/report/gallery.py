@@ -1,0 +1,70 @@
+"""The samples that the report shows: typical ones and the worst, drawn on every view."""
+
+import base64
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from digitus.keypoints.canvases import Canvas, Projector, noting_use
+from digitus.keypoints.data.splits import spread_out
+from digitus.keypoints.drawing import draw
+from digitus.keypoints.report.checked import Checked
+
+MOST_OF_A_KIND = 6
+MOST_PICTURES = 48
+PICTURE_BYTES = 60_000  # all pictures then take 3.9 MB in base64, at worst
+ATTEMPTS = ((440, 85), (440, 60), (320, 50), (200, 40))  # sides and qualities; the last fits even noise
+FARTHEST = 3  # keypoints that are named
+
+
+@dataclass(frozen=True)
+class Tile:
+    name: str
+    note: str
+    jpeg: str  # in base64
+    size: tuple[int, int]
+    without_mm: float | None  # the sample's mean distance if this view is left out
+
+
+@dataclass(frozen=True)
+class Slide:
+    id: str
+    mean_mm: float
+    farthest: list[tuple[int, float, float]]  # a keypoint, its distance, and the distance that its sigma expects
+    tiles: list[Tile]
+
+
+def choose(checked: Checked) -> dict[str, list[int]]:
+    """Return samples from about the median error, and from the worst downwards."""
+    ranked = checked.ranked
+    tiles = checked.used.shape[1] + len(Projector.of(checked.run.pipeline).diagrams())
+    count = min(MOST_OF_A_KIND, max(1, MOST_PICTURES // (2 * tiles)), max(1, len(ranked) // 3))
+    middle = ranked[len(ranked) // 3 : len(ranked) - len(ranked) // 3]
+    return {"Typical": spread_out(middle, count).tolist(), "Worst": ranked[::-1][:count].tolist()}
+
+
+def slide(checked: Checked, number: int, without: np.ma.MaskedArray | None) -> Slide:
+    projector, labels, points = Projector.of(checked.run.pipeline), checked.labels[number], checked.points[number]
+    canvases = noting_use(projector.reduced(*(batch[0] for batch in checked.take([number]))), checked.used[number])
+    canvases = [canvas.cropped(np.concatenate([labels, points])) for canvas in canvases] + projector.diagrams()
+    changes = {} if without is None else dict(enumerate(without.tolist()))
+    tiles = [
+        Tile(canvas.name, canvas.note, *encoded(canvas, labels, points), changes.get(place))
+        for place, canvas in enumerate(canvases)
+    ]
+    distances, expected = checked.distances_mm[number], np.linalg.norm(checked.sigma[number], axis=-1)
+    order = (-distances).argsort()[: min(FARTHEST, distances.count())]
+    farthest = [(int(one), float(distances[one]), float(expected[one] * checked.millimetres)) for one in order]
+    return Slide(checked.ids[number], float(distances.mean()), farthest, tiles)
+
+
+def encoded(canvas: Canvas, labels: np.ndarray, points: np.ndarray) -> tuple[str, tuple[int, int]]:
+    """Return the best JPEG of the marked canvas that fits its share of the file, and its size."""
+    for side, quality in ATTEMPTS:
+        picture, file = Image.fromarray(draw(canvas.resized(side), labels, points)), io.BytesIO()
+        picture.save(file, "JPEG", quality=quality, subsampling=0)  # subsampling would smear the marks' colours
+        if file.tell() <= PICTURE_BYTES:
+            break
+    return base64.b64encode(file.getvalue()).decode(), picture.size

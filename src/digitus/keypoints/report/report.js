@@ -1,0 +1,30 @@
+// Shows one sample at a time. Without scripts, the page lists them all.
+const viewer = document.getElementById("samples");
+const slides = [...viewer.querySelectorAll(".slide")];
+const kinds = [...viewer.querySelectorAll("button[data-kind]")];
+let current = slides[0];
+
+const ofKind = (kind) => slides.filter((slide) => slide.dataset.kind === kind);
+
+function show(slide) {
+  current = slide;
+  const peers = ofKind(slide.dataset.kind);
+  for (const other of slides) other.hidden = other !== slide;
+  for (const button of kinds) button.setAttribute("aria-pressed", button.dataset.kind === slide.dataset.kind);
+  document.getElementById("position").textContent = `${peers.indexOf(slide) + 1} of ${peers.length}`;
+}
+
+function step(by) {
+  const peers = ofKind(current.dataset.kind);
+  show(peers.at((peers.indexOf(current) + by) % peers.length));
+}
+
+for (const button of kinds) button.addEventListener("click", () => show(ofKind(button.dataset.kind)[0]));
+document.getElementById("previous").addEventListener("click", () => step(-1));
+document.getElementById("next").addEventListener("click", () => step(1));
+document.addEventListener("keydown", (event) => {
+  const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (by && !(event.altKey || event.metaKey || event.ctrlKey)) step(by);
+});
+viewer.querySelector(".controls").hidden = false;
+show(current);
