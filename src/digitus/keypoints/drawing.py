@@ -47,7 +47,7 @@ def draw(canvas: Canvas, labels: np.ndarray | None = None, predictions: np.ndarr
     picture = canvas.picture.copy()
     count = max((len(points) for points in (labels, predictions) if points is not None), default=0)
     side = max(picture.shape[:2])
-    radius = max(3.5, side / max(42, 14 * math.sqrt(count)))  # smaller in a crowd
+    radius = max(3.5, side / max(36, 14 * math.sqrt(count)))  # smaller in a crowd
     width = max(1, round(radius / 6))
 
     def spots(points: np.ndarray | None) -> dict[int, list[int]]:

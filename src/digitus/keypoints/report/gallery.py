@@ -13,8 +13,8 @@ from digitus.keypoints.drawing import draw
 from digitus.keypoints.report.checked import Checked
 
 MOST_OF_A_KIND = 6
-MOST_PICTURES = 48
-PICTURE_BYTES = 60_000  # all pictures then take 3.9 MB in base64, at worst
+MOST_PICTURES = 60
+PICTURE_BYTES = 50_000  # all pictures then take 4 MB in base64, at worst
 ATTEMPTS = ((440, 85), (440, 60), (320, 50), (200, 40))  # sides and qualities; the last fits even noise
 FARTHEST = 3  # keypoints that are named
 

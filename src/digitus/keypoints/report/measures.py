@@ -63,11 +63,11 @@ def contributions(checked: Checked, without: Mapping[int, np.ma.MaskedArray], dr
     if not tried:
         return []
     lacking, whole = np.ma.stack([without[number] for number in tried]), checked.distances_mm[tried].mean(1)
-    rows = []
+    rows, present = [], checked.samples.present[checked.samples.training :].numpy()
     for place, column in enumerate(lacking.T):
         having = np.ma.masked_where(np.ma.getmaskarray(column), whole)
         means = (float(having.mean()), float(column.mean())) if column.count() else (None, None)
-        believed = float(checked.used[:, place].mean())
+        believed = float(checked.used[:, place].sum() / max(present[:, place].sum(), 1))
         rows.append({"with": means[0], "without": means[1], "samples": column.count(), "believed": believed})
     return rows
 
