@@ -102,6 +102,7 @@ def test_the_largest_rig_fits_in_five_megabytes_and_says_what_it_lacks(crowded):
     assert (crowded.folder / "report.html").stat().st_size < 5_000_000
     report = parsed(crowded)
     assert "nothing was held out" in report.select_one("#error").text and "0 of 8 found" in report.text
+    assert "copies of another's" in report.select_one("#findings .warn").text
     assert len(report.select_one(".slide").select("img")) == 8 + 2  # and two diagrams
     assert not [
         tag for tag in report.select("[src], [href]") if not tag.get("src", tag.get("href")).startswith(("data:", "#"))

@@ -10,7 +10,7 @@ import torch
 from digitus.keypoints.metrics import distances_mm
 from digitus.keypoints.report.checked import Checked
 
-SECONDS = 0.7
+SECONDS = 0.6
 FEWEST = 4  # samples, however slow the model
 MOST = 64
 PICTURES = 64  # in one batch

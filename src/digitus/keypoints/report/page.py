@@ -17,8 +17,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from digitus.files import atomic
+from digitus.keypoints.checking.labels import BATCH
 from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.drawing import colour_of
+from digitus.keypoints.findings import findings
 from digitus.keypoints.geometry.pinhole import Pinhole
 from digitus.keypoints.models.pipeline import Answer
 from digitus.keypoints.opencv import pinholes, write_cameras
@@ -29,7 +31,8 @@ from digitus.keypoints.training.checkpoint import Record
 from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.settings import resolve
 
-PAGE_SECONDS = 0.7  # for all but leaving cameras out
+PAGE_SECONDS, VIEW_SECONDS = 0.4, 0.1  # for all that does not run the model: once, and for each view
+LABEL_SECONDS = 0.2  # for looking for wrong labels, which takes a batch more at worst
 LETTERS = 600  # of any one text, so that no name can swell the file
 
 log = logging.getLogger(__name__)
@@ -37,7 +40,8 @@ log = logging.getLogger(__name__)
 
 def report_seconds(views: int, seconds_a_sample: float) -> float:
     """Return the time to set aside for `write_extras`."""
-    return PAGE_SECONDS + contribution.allowance(views, seconds_a_sample)
+    predicting = LABEL_SECONDS + BATCH * seconds_a_sample + contribution.allowance(views, seconds_a_sample)
+    return PAGE_SECONDS + views * VIEW_SECONDS + predicting
 
 
 def write_extras(run: Run, record: Record, dataset: Dataset, samples: Samples, answer: Answer) -> None:
@@ -85,6 +89,7 @@ def contents(checked: Checked, record: Record, dataset: Dataset, found: Mapping[
         "contributions": measures.contributions(checked, without, drawn),
         "cameras": measures.cameras(checked, found),
         "uncertainty": measures.uncertainty(checked),
+        "findings": findings(dataset, checked.samples, run, LABEL_SECONDS),
         "plan": asdict(record.plan),
         "settings": [(name, value, value != usual[name]) for name, value in settings.as_toml().items()],
     }
