@@ -22,14 +22,14 @@ from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.drawing import colour_of
 from digitus.keypoints.findings import findings
 from digitus.keypoints.geometry.pinhole import Pinhole
-from digitus.keypoints.models.pipeline import Answer
+from digitus.keypoints.models.pipeline import OWN, Answer, Blueprint
 from digitus.keypoints.opencv import pinholes, write_cameras
 from digitus.keypoints.report import contribution, gallery, measures
 from digitus.keypoints.report.checked import Checked
 from digitus.keypoints.run import OPENCV, REPORT, Run
 from digitus.keypoints.training.checkpoint import Record
 from digitus.keypoints.training.samples import Samples
-from digitus.keypoints.training.settings import resolve
+from digitus.keypoints.training.settings import Settings, resolve
 
 PAGE_SECONDS, VIEW_SECONDS = 0.4, 0.1  # for all that does not run the model: once, and for each view
 LABEL_SECONDS = 0.2  # for looking for wrong labels, which takes a batch more at worst
@@ -79,6 +79,7 @@ def contents(checked: Checked, record: Record, dataset: Dataset, found: Mapping[
         "run": run,
         "blueprint": run.pipeline.blueprint,
         "parameters": sum(weights.numel() for weights in run.pipeline.parameters()),
+        "origin": origin(run.pipeline.blueprint, settings),
         "trained": checked.samples.trained_on(settings),
         "merged": settings.merge_validation,
         "last": record.history[-1],
@@ -93,6 +94,13 @@ def contents(checked: Checked, record: Record, dataset: Dataset, found: Mapping[
         "plan": asdict(record.plan),
         "settings": [(name, value, value != usual[name]) for name, value in settings.as_toml().items()],
     }
+
+
+def origin(blueprint: Blueprint, settings: Settings) -> str:
+    """Say what the weights started from."""
+    if blueprint.widths:
+        return "scratch" if blueprint.widths.glance else "a pretrained ResNet-18"
+    return "your module" if blueprint.model == OWN else "pretrained weights" if settings.pretrained else "scratch"
 
 
 def render(values: Mapping[str, Any]) -> str:

@@ -145,7 +145,8 @@ class Trainer:
             write_tensorboard(self.folder / "tensorboard", record.history[-1])
         self.checking = time.monotonic() - began
         self.reporting = report_seconds(answer.used.shape[1], self.checking / len(places))
-        self.answer = answer._replace(sigma=answer.sigma * pipeline.sigma_scale / sigma_scale)
+        widened = torch.where(ordinary, pipeline.sigma_scale / sigma_scale, 1)
+        self.answer = answer._replace(sigma=answer.sigma * widened[:, None, None])
         return held_out
 
     def save(self, clock: Clock) -> None:
