@@ -117,13 +117,18 @@ def test_a_report_that_fails_costs_only_the_report(command, run, edited, tmp_pat
     assert not (folder / "report.html").exists() and digitus.load(folder).run.held_out.samples == 4
 
 
-def test_late_labels_are_told_of_and_one_depth_camera_with_unlabelled_keypoints_is_enough(edited, tmp_path):
+def test_late_labels_one_depth_camera_an_unlabelled_keypoint_and_failing_checks_are_told_of(
+    edited, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(page, "findings", lambda *arguments: 1 / 0)
+
     def edit(number, row):
         row.update({"thumb_x": ""} if number > 10 else {})
         return {column: cell for column, cell in row.items() if column == "top_depth" or not cell.endswith(".png")}
 
     report = parsed(digitus.train(edited(edit), tmp_path / "run", epochs=1, model="small", delay=1))
     assert "1 frame" in report.select_one("#delay").text and "one camera, top" in report.text
+    assert "ZeroDivisionError" in report.select_one("#findings .bad").text
     assert [cell.text for cell in report.select("#keypoints tbody tr")[-1].select("td")[:4]] == ["–"] * 4
 
 

@@ -20,7 +20,7 @@ from digitus.files import atomic
 from digitus.keypoints.checking.labels import BATCH
 from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.drawing import colour_of
-from digitus.keypoints.findings import findings
+from digitus.keypoints.findings import Finding, findings
 from digitus.keypoints.geometry.pinhole import Pinhole
 from digitus.keypoints.models.pipeline import OWN, Answer, Blueprint
 from digitus.keypoints.opencv import pinholes, write_cameras
@@ -90,10 +90,17 @@ def contents(checked: Checked, record: Record, dataset: Dataset, found: Mapping[
         "contributions": measures.contributions(checked, without, drawn),
         "cameras": measures.cameras(checked, found),
         "uncertainty": measures.uncertainty(checked),
-        "findings": findings(dataset, checked.samples, run, LABEL_SECONDS),
+        "findings": attempted_findings(checked, dataset),
         "plan": asdict(record.plan),
         "settings": [(name, value, value != usual[name]) for name, value in settings.as_toml().items()],
     }
+
+
+def attempted_findings(checked: Checked, dataset: Dataset) -> list[Finding]:
+    try:
+        return findings(dataset, checked.samples, checked.run, LABEL_SECONDS)
+    except Exception as error:  # the rest of the page is still worth having
+        return [Finding("error", "checks", f"They failed with {error!r}.", "See what digitus check says of the data.")]
 
 
 def origin(blueprint: Blueprint, settings: Settings) -> str:
