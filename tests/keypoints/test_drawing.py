@@ -6,9 +6,12 @@ from digitus.keypoints.canvases import Canvas, Projector, canvases_of
 from digitus.keypoints.data.dataset import Frame
 from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
 from digitus.keypoints.drawing import Strip, colour_of, draw, draw_sheet
-from digitus.keypoints.geometry.cameras import project
+from digitus.keypoints.geometry.cameras import project, whole_picture
+from digitus.keypoints.models.follower import Follower
+from digitus.keypoints.models.glancer import Widths
 from digitus.keypoints.models.intake import Intake, gather
 from digitus.keypoints.models.rig import Rig
+from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.models.view import measure_view
 
 FRONTAL = np.array([[100.0, 0, 80, 0], [0, 100, 60, 0], [0, 0, 1, 0]])
@@ -62,6 +65,17 @@ def test_a_large_depth_view_has_the_same_spot_in_its_raw_and_reduced_pictures():
         assert [canvas.note for canvas in canvases] == ["", "dropped frame", "no camera found"]
         assert not canvases[0].picture[:, 0].any() and canvases[0].picture[:, -1].all()
         assert all(np.isnan(canvas.pixels(point)).all() for canvas in canvases[1:])
+
+
+def test_points_fill_a_picture_that_is_cropped_to_them():
+    frames = [Frame(np.zeros((100, 100, 3), np.uint8), None)]
+    views, sizes = [measure_view("front", frames)], torch.tensor([[100.0, 100.0]])
+    follower = Follower(sizes, Transforms(32), 3, Widths(close_up=()), pretrained=False)
+    follower.rig.windows[0], follower.chosen[0], follower.zoom = whole_picture(sizes[0]), 1, torch.full((3,), 0.8)
+    follower.axes = torch.diag(torch.tensor([1.0, -1, -1]))
+    pose, projector = np.array([[10.0, 5, 1], [30, 5, 2], [20, 15, 9]]), Projector(views, follower.rig, 0, 1, follower)
+    (canvas,) = projector.raw(frames, torch.eye(3)[None], np.full((3, 3), np.nan), pose)
+    np.testing.assert_allclose(canvas.pixels(pose), [[9.5, 69.5], [89.5, 69.5], [49.5, 29.5]], atol=1e-3)
 
 
 def test_a_sheet_holds_eight_views_and_a_colour_for_each_of_64_keypoints():

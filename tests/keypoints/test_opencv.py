@@ -83,7 +83,7 @@ def test_a_camera_without_perspective_still_projects_and_is_told_apart():
     matrix[2] = 0, 0, 0, 1
     pinhole = fit_pinhole(matrix, SIZE, CENTRE, SPREAD)
     assert miss(pinhole, matrix) < 0.5 and not pinhole.mirrored
-    assert pinhole.perspective_px < 0.01 < 1 < fit_pinhole(made(0.5)[0], SIZE, CENTRE, SPREAD).perspective_px
+    assert not pinhole.credible and fit_pinhole(made(0.5)[0], SIZE, CENTRE, SPREAD).credible
 
 
 def test_names_come_back_as_they_were(run, tmp_path):

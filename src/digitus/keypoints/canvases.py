@@ -10,6 +10,8 @@ from torch import Tensor
 
 from digitus.keypoints.data.dataset import Frame
 from digitus.keypoints.geometry.cameras import NEAREST, project
+from digitus.keypoints.geometry.following import framed
+from digitus.keypoints.models.follower import Follower
 from digitus.keypoints.models.intake import gather
 from digitus.keypoints.models.pipeline import Pipeline, steady
 from digitus.keypoints.models.rig import Rig
@@ -61,16 +63,22 @@ class Canvas:
 
 @dataclass(frozen=True)
 class Projector:
-    """A rig's cameras, for points in the labels' own frame and unit."""
+    """A rig's cameras, for points in the labels' own frame and unit.
+
+    A view that is cropped to its keypoints has another camera in every sample. It takes `poses` (K, 3) to find that:
+    the sample's labels, say, and then its predictions. The first that is complete counts.
+    """
 
     views: Sequence[View]
     rig: Rig
     centre: Tensor  # of the labels, and their scale: what the rig's points are measured from and in
     scale: Tensor
+    follower: Follower | None = None  # the network, if it takes one view to be cropped to the keypoints
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Projector":
-        return cls(pipeline.blueprint.views, pipeline.network.rig, pipeline.centre, pipeline.scale)
+        follower = pipeline.network if isinstance(pipeline.network, Follower) else None
+        return cls(pipeline.blueprint.views, pipeline.network.rig, pipeline.centre, pipeline.scale, follower)
 
     def camera(self, place: int, onward: Tensor) -> np.ndarray | None:
         """Return the matrix (3, 4) from labels to a view's usual reduced pixels and `onward` (3, 3), if it has one."""
@@ -81,17 +89,17 @@ class Projector:
         camera = self.rig.windows[place].double() @ self.rig.cameras[place].detach().double()
         return (onward.double() @ camera @ from_labels).numpy()
 
-    def raw(self, frames: Sequence[Frame], motion: Tensor) -> list[Canvas]:
+    def raw(self, frames: Sequence[Frame], motion: Tensor, *poses: np.ndarray) -> list[Canvas]:
         """Return canvases of one sample's frames as the cameras gave them, whose motion is (V, 3, 3)."""
         canvases = []
         for place, (view, frame) in enumerate(zip(self.views, frames, strict=True)):
             picture = frame.rgb
             if not view.rgb_shape:
                 picture = None if frame.depth is None else coloured(frame.depth)
-            canvases.append(self.canvas(place, picture, view.raw_shape, view.to_raw @ motion[place]))
+            canvases.append(self.canvas(place, picture, view.raw_shape, view.to_raw @ motion[place], *poses))
         return canvases
 
-    def reduced(self, pictures: Tensor, motion: Tensor, present: Tensor) -> list[Canvas]:
+    def reduced(self, pictures: Tensor, motion: Tensor, present: Tensor, *poses: np.ndarray) -> list[Canvas]:
         """Return canvases of one sample's pictures (V, H, W, 4) as the intake gave them, which reads no file."""
         canvases = []
         for place, view in enumerate(self.views):
@@ -99,7 +107,7 @@ class Projector:
             picture = (
                 values[..., :3] if view.rgb_shape else coloured(255 / np.where(values[..., 3], values[..., 3], np.nan))
             )
-            canvases.append(self.canvas(place, picture if present[place] else None, view.shape, motion[place]))
+            canvases.append(self.canvas(place, picture if present[place] else None, view.shape, motion[place], *poses))
         return canvases
 
     def diagrams(self) -> list[Canvas]:
@@ -115,20 +123,33 @@ class Projector:
             canvases.append(Canvas(f"x across, {'xyz'[up]} up", blank, camera, whole, ""))
         return canvases
 
-    def canvas(self, place: int, picture: np.ndarray | None, shape: tuple[int, int], onward: Tensor) -> Canvas:
+    def canvas(
+        self, place: int, picture: np.ndarray | None, shape: tuple[int, int], onward: Tensor, *poses: np.ndarray
+    ) -> Canvas:
         window = project(onward @ self.rig.windows[place], torch.tensor([[-1.0, -1.0], [1.0, 1.0]])).numpy()
         name = self.views[place].name
         if picture is None:
             return Canvas(name, np.full((*shape, 3), 60, np.uint8), None, window, DROPPED)
         camera = self.camera(place, onward)
+        pose = next((pose for pose in poses if np.isfinite(pose).all()), None)
+        if self.follower is not None and self.follower.chosen[place] and pose is not None:
+            camera = (onward @ self.rig.windows[place] @ crop_camera(self.follower, pose)).double().numpy()
         return Canvas(name, picture, camera, window, "no camera found" if camera is None else "")
 
 
+def crop_camera(follower: Follower, pose: np.ndarray) -> Tensor:
+    """Return the camera (3, 4) from labels to the window of a picture that is cropped to this pose."""
+    points = torch.tensor(pose).float()
+    shape, half = framed(points[None], follower.axes)
+    rows = torch.cat([follower.axes / half, (shape[0, 0] - follower.axes @ points[0] / half)[:, None]], 1)
+    return torch.cat([(follower.zoom[:, None] * rows)[:2], torch.eye(4)[3:]])
+
+
 @torch.inference_mode()
-def canvases_of(pipeline: Pipeline, frames: Sequence[Frame]) -> list[Canvas]:
+def canvases_of(pipeline: Pipeline, frames: Sequence[Frame], *poses: np.ndarray) -> list[Canvas]:
     """Return canvases of one sample's raw frames, in the order of the pipeline's views. It finds their motion."""
     rgb, depth, _ = gather(pipeline.blueprint.views, [frames])
-    return Projector.of(pipeline).raw(frames, steady(pipeline.steadier, pipeline.intake(rgb, depth))[0][0])
+    return Projector.of(pipeline).raw(frames, steady(pipeline.steadier, pipeline.intake(rgb, depth))[0][0], *poses)
 
 
 def noting_use(canvases: Sequence[Canvas], used: np.ndarray) -> list[Canvas]:

@@ -1,6 +1,6 @@
 """Drawing labels and predictions on frames. `canvases.py` says where they fall.
 
-canvases = canvases_of(pipeline, frames)  # or Projector(...).raw(...), or .reduced(...)
+canvases = canvases_of(pipeline, frames, labels, points)  # or Projector(...).raw(...), or .reduced(...)
 sheet = draw_sheet([Strip("Sample 7", canvases, labels, points)], keypoints)
 """
 

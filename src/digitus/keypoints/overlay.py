@@ -49,12 +49,14 @@ def write_overlays(folder: Path, run: Run, dataset: Dataset, seen: Prediction) -
     padded = np.concatenate([dataset.labels, np.full((len(dataset), 1, 3), np.nan)], 1)
     labels = padded[:, [places.get(name.casefold(), -1) for name in keypoints]]
     errors = distances_mm(seen.points, labels, run.label_unit)
-    if diagrams := Projector.of(run.pipeline).diagrams():
+    projector = Projector.of(run.pipeline)
+    if (diagrams := projector.diagrams()) and projector.follower is None:
         log.warning("This run found no camera, so the points are drawn beside the frames and not on them.")
 
     def draw_rows(rows: np.ndarray) -> int:
         for row in rows:
-            canvases = noting_use(canvases_of(run.pipeline, dataset.read(row, cameras)), seen.used[row])
+            canvases = canvases_of(run.pipeline, dataset.read(row, cameras), labels[row], seen.points[row])
+            canvases = noting_use(canvases, seen.used[row])
             title, known = f"Sample {dataset.ids[row]}", errors[row].count() > 0
             if known:
                 title += f": {errors[row].mean():.2f} mm from the labels on average"

@@ -25,11 +25,16 @@ class Pinhole:
     rotation: np.ndarray  # (3, 3), never a reflection
     translation: np.ndarray  # (3,)
     error_px: float  # root mean square, from the matrix's own pixels
-    perspective_px: float  # how far perspective moves those pixels. With little, focal length and distance are guesses
+    perspective_px: float  # how far perspective moves those pixels
 
     @property
     def mirrored(self) -> bool:
         return bool(self.intrinsics[0, 0] < 0)
+
+    @property
+    def credible(self) -> bool:
+        """Whether there is enough perspective, and of a real camera's kind, to tell where the camera is."""
+        return self.perspective_px >= max(1, 10 * self.error_px)
 
     @property
     def position(self) -> np.ndarray:

@@ -26,15 +26,20 @@ def fair_draw(checked: Checked) -> list[int]:
     return [int(number) for number in np.random.default_rng(0).permutation(np.sort(checked.ranked))[:MOST]]
 
 
+def in_turn(*lists: Sequence[int]) -> list[int]:
+    """Merge lists of samples, taking from each in turn, and each sample once."""
+    turns = itertools.chain.from_iterable(itertools.zip_longest(*lists))
+    return [number for number in dict.fromkeys(turns) if number is not None]
+
+
 @torch.inference_mode()
-def leave_out(checked: Checked, shown: Sequence[int], drawn: Sequence[int]) -> dict[int, np.ma.MaskedArray]:
+def leave_out(checked: Checked, numbers: Sequence[int]) -> dict[int, np.ma.MaskedArray]:
     """Return samples' mean distances (V,) in mm without each view, for as many as there is time for.
 
-    The two lists take turns. A distance is masked where the view was dropped anyway, or was the only one.
+    A distance is masked where the view was dropped anyway, or was the only one.
     """
     views, deadline = checked.used.shape[1], time.monotonic() + SECONDS
-    turns = itertools.chain.from_iterable(itertools.zip_longest(drawn, shown))
-    waiting = [number for number in dict.fromkeys(turns) if number is not None] if views > 1 else []
+    waiting = list(numbers) if views > 1 else []
     without: dict[int, np.ma.MaskedArray] = {}
     size, others, took = min(max(1, PICTURES // views**2), FEWEST), ~torch.eye(views, dtype=torch.bool), 0.0
     for start in range(0, len(waiting), size):

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +18,7 @@ MOST_OF_A_KIND = 6
 MOST_PICTURES = 60
 PICTURE_BYTES = 50_000  # all pictures then take 4 MB in base64, at worst
 ATTEMPTS = ((440, 85), (440, 60), (320, 50), (200, 40))  # sides and qualities; the last fits even noise
+ALIKE = 0.2  # of the labels' spread
 FARTHEST = 3  # keypoints that are named
 
 
@@ -42,12 +45,24 @@ def choose(checked: Checked) -> dict[str, list[int]]:
     tiles = checked.used.shape[1] + len(Projector.of(checked.run.pipeline).diagrams())
     count = min(MOST_OF_A_KIND, max(1, MOST_PICTURES // (2 * tiles)), max(1, len(ranked) // 3))
     middle = ranked[len(ranked) // 3 : len(ranked) - len(ranked) // 3]
-    return {"Typical": spread_out(middle, count).tolist(), "Worst": ranked[::-1][:count].tolist()}
+    worst = itertools.islice(unlike(checked, ranked[::-1].tolist()), count)
+    return {"Typical": spread_out(middle, count).tolist(), "Worst": list(worst)}
+
+
+def unlike(checked: Checked, numbers: list[int]) -> Iterator[int]:
+    """Skip each sample that has nearly the pose of an earlier one: in a video, one mistake lasts for many frames."""
+    poses, kept = np.nan_to_num(checked.labels), np.zeros(0, int)
+    for number in numbers:
+        gaps = np.linalg.norm(poses[kept] - poses[number], axis=-1).max(-1)
+        if not (gaps < ALIKE * float(checked.run.pipeline.scale)).any():
+            kept = np.append(kept, number)
+            yield number
 
 
 def slide(checked: Checked, number: int, without: np.ma.MaskedArray | None) -> Slide:
     projector, labels, points = Projector.of(checked.run.pipeline), checked.labels[number], checked.points[number]
-    canvases = noting_use(projector.reduced(*(batch[0] for batch in checked.take([number]))), checked.used[number])
+    pictures, motion, present = (batch[0] for batch in checked.take([number]))
+    canvases = noting_use(projector.reduced(pictures, motion, present, labels, points), checked.used[number])
     canvases = [canvas.cropped(np.concatenate([labels, points])) for canvas in canvases] + projector.diagrams()
     changes = {} if without is None else dict(enumerate(without.tolist()))
     tiles = [

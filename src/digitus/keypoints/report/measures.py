@@ -78,6 +78,7 @@ def cameras(checked: Checked, pinholes: Mapping[str, Pinhole]) -> list[Figures]:
     projector, samples = Projector.of(pipeline), checked.samples
     for place, (view, described) in enumerate(zip(pipeline.blueprint.views, checked.run.cameras(), strict=True)):
         row = described | {"view": view, "pinhole": pinholes.get(view.name)}
+        row["follows"] = projector.follower is not None and bool(projector.follower.chosen[place])
         present = samples.present[:, place]
         if described["steadied"] and present.any():
             middle = pipeline.network.rig.windows[place, None, :2, 2]
@@ -90,7 +91,6 @@ def cameras(checked: Checked, pinholes: Mapping[str, Pinhole]) -> list[Figures]:
             inside = ((wanted >= -0.5) & (wanted <= np.subtract(described["size"], 0.5))).all(-1)
             misses = np.ma.masked_invalid(np.linalg.norm(seen - wanted, axis=-1)[inside]).compressed()
             row |= {"in_view": float(inside.mean()), "miss_px": float(np.median(misses)) if len(misses) else None}
-            row["depth_fits"] = bool(pipeline.network.rig.depth_rows[place].any())
         rows.append(row)
     return rows
 

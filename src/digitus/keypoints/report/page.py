@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import itertools
 import logging
 import math
 from collections.abc import Iterator, Mapping
@@ -69,8 +68,7 @@ def dispensable(path: Path) -> Iterator[Path]:
 def contents(checked: Checked, record: Record, dataset: Dataset, found: Mapping[str, Pinhole]) -> dict[str, Any]:
     run, settings = checked.run, record.settings
     chosen, drawn = gallery.choose(checked), contribution.fair_draw(checked)
-    in_turn = list(itertools.chain.from_iterable(zip(*chosen.values(), strict=True)))
-    without = contribution.leave_out(checked, in_turn, drawn)
+    without = contribution.leave_out(checked, contribution.in_turn(drawn, contribution.in_turn(*chosen.values())))
     headline, usual = measures.headline(checked), resolve({}).as_toml()
     return {
         "name": run.folder.resolve().name,
