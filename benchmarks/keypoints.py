@@ -3,11 +3,13 @@
     python benchmarks/keypoints.py WORK --hand wonik_allegro/right_hand.xml --real DATA
 
 Rigs are rendered into WORK once. DATA holds the real sets; docs/benchmarks.md says where to get them and the hand.
-digitus runs as a user would run it, from an empty cache. Each result is printed as a line of JSON.
+digitus runs as a user would run it, from an empty cache. Each result is added to WORK/results.jsonl, and one that is
+there already is not measured again, so a benchmark that was stopped goes on. Delete the file to start afresh.
 """
 
 import argparse
 import csv
+import itertools
 import json
 import os
 import subprocess
@@ -15,15 +17,22 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import psutil
+from sets import UNITS, rms, test_part
+
+from digitus.keypoints.inference import apply
+from digitus.keypoints.metrics import MILLIMETRES, score
+from digitus.keypoints.run import open_run
 
 HERE = Path(__file__).parent
 DIGITUS = [sys.executable, "-m", "digitus"]
+SETS = ["clean", "rough", "video", "dark", "mixed", "far", "crowd", "kitchen", "hands"]
 STRONGEST_FORM = {"kitchen": "best", "hands": "best"}  # of the peer; on rigs it is `small`
-UNITS = {"hands": ("mm", 1)}  # the labels' unit, and the millimetres in it; elsewhere metres
+KEY = ("set", "who", "minutes", "seed")
 
 
 def output_of(*command: object) -> str:
@@ -44,9 +53,9 @@ def watch(*command: object) -> dict[str, float]:
     return {"seconds": round(time.monotonic() - began, 1), "memory_gb": round(peak / 1e9, 2)}
 
 
-def camera_errors(run: Path, rig: Path) -> list[float | None]:
-    """Return each view's mean distance, in pixels, between the test labels under its found and its true camera."""
-    points = np.loadtxt(rig / "test_labels.csv", delimiter=",", skiprows=1)[:, 1:].reshape(-1, 3)
+def camera_errors(run: Path, rig: Path, labels: np.ndarray) -> list[float | None]:
+    """Return each view's mean distance, in pixels, between the labels under its found and its true camera."""
+    points = labels.reshape(-1, 3)
 
     def pixels(matrix: list[list[float]]) -> np.ndarray:
         lifted = np.c_[points, np.ones(len(points))] @ np.transpose(matrix)
@@ -66,51 +75,77 @@ def submitted_ids(run: Path, course: Path) -> list[str]:
     return [row[0] for row in rows]
 
 
-def measure(name: str, data: Path, options: argparse.Namespace) -> dict[str, object]:
-    unit, millimetres = UNITS.get(name, ("m", 1000))
-    run, is_rig = options.work / "runs" / name, (data / "true_cameras.json").exists()
-    result: dict[str, object] = {"set": name, "minutes": options.minutes, "seed": options.seed}
+def measure_digitus(name: str, data: Path, minutes: float, seed: int, options: argparse.Namespace) -> dict:
+    unit, run = UNITS.get(name, "m"), options.work / "runs" / f"{name}-{minutes:g}-{seed}"
     with tempfile.TemporaryDirectory(dir=options.work) as cache:
         os.environ["DIGITUS_CACHE"] = cache
-        settings = ["--minutes", options.minutes, "--seed", options.seed, "--label-unit", unit, "--device", "cpu"]
-        result |= watch(*DIGITUS, "train", data, "--out", run, "--overwrite", *settings)
-    labels = ["--labels", data / "test_labels.csv"] if is_rig else []
-    result["digitus"] = ours = json.loads(output_of(*DIGITUS, "evaluate", run, data, "--json", *labels))
-    if name == "clean":  # the true cameras are those before any bump
-        result["camera_error_px"] = camera_errors(run, data)
-        if options.real:
-            result["course_ids"] = submitted_ids(run, options.real / "course")
-    errors = {}
-    for form in [STRONGEST_FORM.get(name, "small")] if options.forms is None else options.forms:
-        peer = output_of(sys.executable, HERE / "peer.py", form, data, 60 * options.minutes, "--seed", options.seed)
-        errors[form] = json.loads(peer)["rmse"] * millimetres
-    if errors:
-        result |= {"peer_rmse_mm": errors, "ratio": round(min(errors.values()) / ours["rmse_mm"], 2)}
+        settings = ["--minutes", minutes, "--seed", seed, "--label-unit", unit, "--device", "cpu"]
+        result: dict = watch(*DIGITUS, "train", data, "--out", run, "--overwrite", *settings)
+    dataset, labels = test_part(data)
+    seen, _ = apply(open_run(run), dataset)
+    error, sigma = seen.points - labels, np.linalg.norm(seen.sigma, axis=-1)
+    doubted = sigma > np.quantile(sigma, 0.9)
+    result |= asdict(score(seen.points, labels, unit)) | {
+        "within_two_sigma": np.mean(abs(error) < 2 * seen.sigma),
+        "doubted_tenth": rms(error[doubted]) / rms(error[~doubted]),
+        "false_alarms": seen.faults.any(1).mean(),
+    }
+    if (data / "true_cameras.json").exists():  # which are those before any bump
+        result["camera_error_px"] = camera_errors(run, data, labels)
+    if name == "clean" and options.real:
+        result["course_ids"] = submitted_ids(run, options.real / "course")
     return result
+
+
+def measure_peer(form: str, name: str, data: Path, minutes: float, seed: int) -> dict:
+    result = json.loads(output_of(sys.executable, HERE / "peer.py", form, data, 60 * minutes, "--seed", seed))
+    return {"rmse_mm": result["rmse"] * MILLIMETRES[UNITS.get(name, "m")]}
+
+
+def locate(name: str, options: argparse.Namespace) -> Path:
+    """Return a set's folder, rendering it if it is a rig that is not there yet."""
+    if not (rig := HERE / "rigs" / f"{name}.json").exists():
+        return (options.real or sys.exit(f"{name} needs --real")) / name
+    if not (options.work / name / "true_cameras.json").exists():
+        hand = options.hand or sys.exit(f"Rendering {name} needs --hand")
+        output_of(sys.executable, HERE / "render.py", rig, options.work / name, "--hand", hand)
+    return options.work / name
+
+
+def print_table(results: dict[tuple, dict]) -> None:
+    print("| Set | Minutes | Seed | RMSE | Peer | Ratio | Median | 95% | In 2 sigma | Doubted tenth | Seconds | GB |")
+    for (name, who, *length), ours in results.items():
+        if who == "digitus":
+            rivals = [r["rmse_mm"] for key, r in results.items() if key[1] != who and [key[0], *key[2:]] == [name, *length]]
+            peer = min(rivals, default=np.nan)
+            figures = [ours["rmse_mm"], peer, peer / ours["rmse_mm"], ours["median_mm"], ours["p95_mm"]]
+            figures += [100 * ours["within_two_sigma"], ours["doubted_tenth"], ours["seconds"], ours["memory_gb"]]
+            print("|", " | ".join([name, *(f"{figure:.3g}" for figure in (*length, *figures))]), "|")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("work", type=Path, help="a folder for the rendered rigs (3.5 GB each) and the runs")
+    parser.add_argument("work", type=Path, help="a folder for the rendered rigs (up to 5 GB each) and the runs")
     parser.add_argument("--hand", type=Path, help="right_hand.xml of MuJoCo Menagerie's wonik_allegro")
     parser.add_argument("--real", type=Path, help="the folder that holds kitchen, hands and course")
-    parser.add_argument("--sets", nargs="+", default=["clean", "rough", "kitchen"])
+    parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--forms", nargs="*", help="the peer's forms to run; by default, the strongest for each set")
-    parser.add_argument("--minutes", type=float, default=5)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--minutes", type=float, nargs="+", default=[3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    folders = {}
-    for name in options.sets:
-        if (rig := HERE / "rigs" / f"{name}.json").exists():
-            folders[name] = options.work / name
-            if not (folders[name] / "true_cameras.json").exists():
-                hand = options.hand or parser.error(f"rendering {name} needs --hand")
-                output_of(sys.executable, HERE / "render.py", rig, folders[name], "--hand", hand)
-        else:
-            folders[name] = (options.real or parser.error(f"{name} needs --real")) / name
-    for name, folder in folders.items():
-        print(json.dumps(measure(name, folder, options)), flush=True)
+    folders, log = {name: locate(name, options) for name in options.sets}, options.work / "results.jsonl"
+    log.touch()
+    results = {tuple(map(one.get, KEY)): one for one in map(json.loads, log.read_text().splitlines())}
+    for name, minutes, seed in itertools.product(options.sets, options.minutes, options.seeds):
+        for who in ["digitus", *([STRONGEST_FORM.get(name, "small")] if options.forms is None else options.forms)]:
+            if (key := (name, who, minutes, seed)) not in results:
+                job = name, folders[name], minutes, seed
+                result = measure_digitus(*job, options) if who == "digitus" else measure_peer(who, *job)
+                results[key] = dict(zip(KEY, key, strict=True)) | result
+                with log.open("a") as file:
+                    print(json.dumps(results[key]), file=file)
+    print_table(results)
 
 
 if __name__ == "__main__":
