@@ -43,7 +43,9 @@ def turned(frame: Frame, degrees: float) -> Frame:
 
 def stretched(frame: Frame, like: Frame) -> Frame:
     def fit(source: np.ndarray | None) -> Callable:
-        return lambda own: None if source is None else cv2.resize(source, own.shape[1::-1], None, 0, 0, cv2.INTER_NEAREST)
+        return lambda own: (
+            None if source is None else cv2.resize(source, own.shape[1::-1], None, 0, 0, cv2.INTER_NEAREST)
+        )
 
     return each(like, fit(frame.rgb), fit(frame.depth))
 
@@ -89,10 +91,13 @@ def main(run: Path, data: Path, others: list[Path], samples: int) -> None:
     for name, change in faults(frames, model.cameras, others):
         changed = (dict(zip(model.cameras, change(*sample), strict=True)) for sample in enumerate(frames))
         seen = [model.predict(*({c: f[kind] for c, f in one.items()} for kind in (0, 1))) for one in changed]
-        points, sigma, used, found = (np.array([getattr(s, a) for s in seen]) for a in ("points", "sigma", "used", "faults"))
+        points, sigma, used, found = (
+            np.array([getattr(s, a) for s in seen]) for a in ("points", "sigma", "used", "faults")
+        )
         error, millimetres = points - labels[rows], MILLIMETRES[model.run.label_unit]
+        median = np.median(np.linalg.norm(error, axis=-1))
         print(
-            f"| {name} | {rms(error) * millimetres:.3f} | {np.median(np.linalg.norm(error, axis=-1)) * millimetres:.3f} "
+            f"| {name} | {rms(error) * millimetres:.3f} | {median * millimetres:.3f} "
             f"| {np.mean(abs(error) < 2 * sigma):.1%} | {found.any(1).mean():.1%} | {used.sum(1).mean():.2f} |",
             flush=True,
         )

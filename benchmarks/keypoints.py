@@ -116,7 +116,9 @@ def print_table(results: dict[tuple, dict]) -> None:
     print("| Set | Minutes | Seed | RMSE | Peer | Ratio | Median | 95% | In 2 sigma | Doubted tenth | Seconds | GB |")
     for (name, who, *length), ours in results.items():
         if who == "digitus":
-            rivals = [r["rmse_mm"] for key, r in results.items() if key[1] != who and [key[0], *key[2:]] == [name, *length]]
+            rivals = [
+                r["rmse_mm"] for key, r in results.items() if key[1] != who and [key[0], *key[2:]] == [name, *length]
+            ]
             peer = min(rivals, default=np.nan)
             figures = [ours["rmse_mm"], peer, peer / ours["rmse_mm"], ours["median_mm"], ours["p95_mm"]]
             figures += [100 * ours["within_two_sigma"], ours["doubted_tenth"], ours["seconds"], ours["memory_gb"]]

@@ -12,7 +12,7 @@ from digitus import InputError
 from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
 from digitus.keypoints.geometry.cameras import project
 from digitus.keypoints.geometry.steadying import Steadier
-from digitus.keypoints.training import samples, survey
+from digitus.keypoints.training import preparation, survey
 from digitus.keypoints.training.clock import Clock
 
 QUICK = {"model": "small", "resize": 32, "steady": False, "crop": "whole"}
@@ -97,16 +97,15 @@ def test_held_out_samples_leave_no_trace_in_the_model(edited, scene, tmp_path):
     one = digitus.train(edited(), tmp_path / "one", epochs=1).pipeline
     other = digitus.train(edited(spoil), tmp_path / "other", epochs=1).pipeline
     assert one.blueprint == other.blueprint
-    assert [name for name, value in one.state_dict().items() if not torch.equal(value, other.state_dict()[name])] == [
-        "sigma_scale"
-    ]
+    changed = {name for name, value in one.state_dict().items() if not torch.equal(value, other.state_dict()[name])}
+    assert changed - {"network.discord_limit", "network.familiarity.limit"} == {"sigma_scale"}
 
 
 def test_slow_decoding_thins_the_frames_and_says_so(edited, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(Clock, "deadline", lambda clock, share=1: 0)
     run = digitus.train(edited(count=300), tmp_path / "run", minutes=1, **QUICK)
-    assert f"thinned to {samples.FEWEST}" in caplog.text
-    assert len(run.trained_on()) + run.held_out.samples == samples.FEWEST
+    assert f"thinned to {preparation.FEWEST}" in caplog.text
+    assert len(run.trained_on()) + run.held_out.samples == preparation.FEWEST
 
 
 def test_the_label_unit_changes_only_what_is_printed(edited, tmp_path):

@@ -8,6 +8,7 @@ from scipy.interpolate import Akima1DInterpolator
 REACH = 20  # the longest delay that is looked for, either way
 GAP = 2.5  # labels further apart than this say nothing of the time between them
 FEWEST_PAIRS = 60
+CORRELATED = 0.2  # the least correlation of any cell with the labels' speed
 STRETCHES = 4  # of the recording, which must agree on the delay
 
 
@@ -42,10 +43,12 @@ def find_delay(changes: np.ndarray, starts: np.ndarray, moments: np.ndarray, lab
 
     `changes` (P, cells) is how much parts of the pictures change in the frames that begin at `starts` (P,), in order.
     """
-    times, firsts = np.unique(moments, return_index=True)
-    steps = np.ma.masked_invalid(np.linalg.norm(np.diff(labels[firsts], axis=0), axis=-1)).mean(1)
+    if len(starts) < FEWEST_PAIRS:
+        return 0.0
+    times = np.unique(moments)
+    steps = np.ma.masked_invalid(np.linalg.norm(np.diff(labels_at(times, moments, labels), axis=0), axis=-1)).mean(1)
     steps[np.diff(times) > 1.5] = np.ma.masked
-    if min(len(starts), steps.count()) < FEWEST_PAIRS:
+    if steps.count() < FEWEST_PAIRS:
         return 0.0
     known = ~np.ma.getmaskarray(steps)
     speed = Akima1DInterpolator(times[:-1][known], np.sqrt(steps.data[known]), method="makima")
@@ -54,14 +57,15 @@ def find_delay(changes: np.ndarray, starts: np.ndarray, moments: np.ndarray, lab
     delays = np.linspace(-REACH, REACH, 2 * REACH * (20 if smooth else 1) + 1)
     speeds = np.ma.masked_invalid(speed(starts[:, None] - delays))
 
-    def best(pairs: np.ndarray) -> float:
-        agreement = standardised(changes[pairs]).T @ standardised(speeds[pairs])
-        return float(delays[np.square(agreement.clip(0)).sum(0).argmax()])
+    def best(pairs: np.ndarray) -> tuple[float, float]:
+        correlation = standardised(changes[pairs]).T @ standardised(speeds[pairs])
+        peak = np.square(correlation.clip(0)).sum(0).argmax()
+        return float(delays[peak]), float(correlation[:, peak].max())
 
     pairs = np.arange(len(starts))
-    delay, parts = best(pairs), np.array([best(some) for some in np.array_split(pairs, STRETCHES)])
+    (delay, strength), parts = best(pairs), np.array([best(some)[0] for some in np.array_split(pairs, STRETCHES)])
     doubt = np.sort(np.abs(parts - delay))[-2]  # one stretch may be at rest
-    return round(delay, 2) if doubt < 1 and abs(delay) > 0.1 + 2 * doubt else 0.0
+    return round(delay, 2) if strength > CORRELATED and doubt < 1 and abs(delay) > 0.1 + doubt else 0.0
 
 
 def standardised(columns: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Telling from the other views that one is wrong, as when it is frozen."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor
 from digitus.keypoints.geometry.triangulation import distances, triangulate
 from digitus.keypoints.models.fusion import Sightings
 
-LIMIT = 5.0  # sigmas, between two views that agree
+LEAST_LIMIT = math.log(4**2)  # discord is the log of a mean square, in sigmas
+MARGIN = math.log(1.6**2)
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,13 @@ class Vote:
     discord: Tensor  # (B, V, V)
 
 
-def vote(sightings: Sightings, counted: Tensor) -> Vote:
+def usual_limit(sightings: Sightings, counted: Tensor) -> float:
+    """Return the discord that views which agree, as these nearly all do, stay under."""
+    discord = vote(sightings, counted).discord * (counted[:, None] & counted[..., None])
+    return max(LEAST_LIMIT, float(discord.amax((1, 2)).quantile(0.95)) + MARGIN)
+
+
+def vote(sightings: Sightings, counted: Tensor, limit: Tensor | float = LEAST_LIMIT) -> Vote:
     """Compare each two of the views that are `counted` (B, V). One that has most against it is outvoted.
 
     Half of the keypoints must be off, since one that a view has missed is the judge's business.
@@ -33,7 +41,7 @@ def vote(sightings: Sightings, counted: Tensor) -> Vote:
     misfit = (distances(both, points).square() * weights).sum((1, 3)) / planes
     discord = (misfit + 1).log().topk((keypoints + 1) // 2).values.mean(-1).view(-1, views, views)
     compared = counted[:, None] & counted[..., None]
-    against = compared & (discord > torch.tensor(LIMIT**2).log())
+    against = compared & (discord > limit)
     friends = (compared & ~against).sum(-1)  # itself among them
     outvoted = counted & (2 * friends <= counted.sum(1, keepdim=True)) & (friends < friends.amax(1, keepdim=True))
     disputed = (against & ~outvoted[:, None]).any(-1) & ~outvoted

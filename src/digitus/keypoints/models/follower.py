@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from digitus.keypoints.geometry.following import framed
 from digitus.keypoints.models.fusion import bounded
@@ -11,6 +12,7 @@ from digitus.keypoints.models.layers import Head, full_precision
 from digitus.keypoints.models.network import Points, Verdict, penalty
 from digitus.keypoints.models.transforms import Transforms, undo
 
+SHAKE, DROP = 0.1, 0.3  # of the pixels, and of the features, in training
 TOLD = 8  # of each keypoint's features, to the lift
 
 
@@ -43,8 +45,7 @@ class Follower(Glancer):
         mix = mix / mix.sum()
         self.anchor.data = torch.cat([mix[:, None].expand(-1, 3), (mix @ labels.mean(0))[None]])
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Verdict:
-        glanced, _, _ = self.look(pictures, motion)
+    def conclude(self, glanced: Glanced, pictures: Tensor, motion: Tensor, present: Tensor) -> Verdict:
         return Verdict.unchallenged(self.lifted(glanced, present)[0], present)
 
     def lifted(self, glanced: Glanced, present: Tensor) -> tuple[Points, Points, Tensor]:
@@ -54,6 +55,9 @@ class Follower(Glancer):
             seen = torch.cat([glanced.pixels, glanced.readings[..., :1], self.tell(glanced.features)], -1)
             seen = (seen * self.chosen[:, None, None]).sum(1)
             shape = seen[..., :3] / self.zoom
+            if self.training:  # what is seen in new frames is further off than in these
+                seen = seen + SHAKE * torch.randn_like(seen) * torch.rand_like(seen[..., :1]).square()
+                seen = torch.cat([seen[..., :3], F.dropout(seen[..., 3:], DROP)], -1)
             size, rest = self.last(self.lift(seen.flatten(1))).tensor_split([1], -1)
             nudge, log_sigma = rest.unflatten(1, (-1, 6)).chunk(2, -1)
             points = shape @ self.axes * (self.size * (0.3 * size[..., None]).exp())
@@ -65,7 +69,7 @@ class Follower(Glancer):
     def loss(
         self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str
     ) -> tuple[Tensor, Points]:
-        glanced, moved, _ = self.look(pictures, motion)
+        glanced, moved, _ = self.look(pictures, motion, present)
         points, guess, shape = self.lifted(glanced, present)
         known, labels = labels[..., 0].isfinite(), labels.nan_to_num()
         with full_precision(pictures):

@@ -31,8 +31,10 @@ class Usual(nn.Module):
 
     def fit(self, view: int, values: Tensor, allowance: Tensor) -> None:
         """`allowance` is the covariance of harmless changes, which training may not have shown."""
-        self.mean[view] = values.mean(0)
-        self.whiten[view] = torch.linalg.cholesky((values.T.cov(correction=0) + allowance).inverse())
+        self.fill(view, values.mean(0), values.T.cov(correction=0) + allowance)
+
+    def fill(self, view: int, mean: Tensor, covariance: Tensor) -> None:
+        self.mean[view], self.whiten[view] = mean, torch.linalg.cholesky(covariance).inverse().T
 
 
 class Lookout(nn.Module):
@@ -43,6 +45,7 @@ class Lookout(nn.Module):
     deep: Tensor
     least_match: Tensor
     most_novelty: Tensor
+    least_texture: Tensor
     nearness_range: Tensor
     colour_blind: Tensor
 
@@ -58,6 +61,7 @@ class Lookout(nn.Module):
         self.warmth, self.shape = Usual(count, CELLS**2), Usual(count, CELLS**2 + 2)
         self.register_buffer("least_match", torch.full((count,), -2.0))
         self.register_buffer("most_novelty", torch.full((count,), 1e9))
+        self.register_buffer("least_texture", torch.full((count,), -1e9))
         self.register_buffer("nearness_range", torch.tensor([-1e9, 1e9]).repeat(count, 1))
         self.register_buffer("colour_blind", torch.zeros(count, dtype=torch.bool))  # whether BGR can go unnoticed
 
@@ -71,7 +75,7 @@ class Lookout(nn.Module):
         bgr = (as_given - turned > 2 * BGR_ODDS) & (turned < as_given / 2)
         wrong_depth = (nearness < self.nearness_range[:, 0]) | (nearness > self.nearness_range[:, 1])
         novel = torch.minimum(as_given, turned) + self.shape(shape) > self.most_novelty
-        strange = novel | (match < self.least_match)
+        strange = novel | (shape[..., -1] < self.least_texture) | (match < self.least_match)
         faults = torch.where(wrong_depth, int(Fault.DEPTH), 0)
         faults = faults + torch.where(strange, int(Fault.STRANGE), bgr * int(Fault.BGR))
         if not (torch.compiler.is_exporting() or (bgr | wrong_depth).any()):
@@ -80,6 +84,11 @@ class Lookout(nn.Module):
         red, green, blue, near = pictures.unbind(-1)
         mended = torch.where(bgr, blue, red), green, torch.where(bgr, red, blue), near.masked_fill(wrong_depth, 0)
         return torch.stack(mended, -1), faults
+
+    @property
+    def without_background(self) -> Tensor:
+        """Which views (V,) have none that tells whether a picture is theirs."""
+        return self.least_match < 0
 
     def fatal(self, faults: Tensor) -> Tensor:
         """Tell which faults (B, V) leave nothing of a picture to believe."""
@@ -119,6 +128,7 @@ class Lookout(nn.Module):
                 self.least_match[view] = least.clamp(max=LEAST_MATCH[1])
             else:
                 self.most_novelty[view] = 3 * (as_given + novelty).quantile(0.99) + 2 * CELLS**2
+                self.least_texture[view] = shape[:, -1].quantile(0.01) - 1  # a covered lens shows none
             if self.deep[view] and len(read := nearness[nearness > 0]):
                 slack = torch.tensor([1 / DEPTH_FACTOR, DEPTH_FACTOR]).log()
                 self.nearness_range[view] = read.quantile(torch.tensor([0.005, 0.995])) + slack

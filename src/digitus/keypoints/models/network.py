@@ -22,24 +22,22 @@ class Points:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Points, and what the views said of one another."""
+    """Points, and what a network thought of the views."""
 
     points: Points
-    doubt: Tensor  # (B, K, 3), the least sigma that a dispute leaves
-    outvoted: Tensor  # (B, V)
-    disputed: Tensor  # (B, V)
+    used: Tensor  # (B, V)
+    faults: Tensor  # (B, V), sums of `Fault`
+    doubt: Tensor  # (B, K, 3), the least sigma that those leave
 
     @staticmethod
     def unchallenged(points: Points, present: Tensor) -> "Verdict":
-        nobody = torch.zeros_like(present)
-        return Verdict(points, torch.zeros_like(points.mean), nobody, nobody)
+        return Verdict(points, present, torch.zeros_like(present, dtype=torch.int64), torch.zeros_like(points.mean))
 
 
 class Network(nn.Module):
     """Takes pictures (B, V, H, W, 4), their motion (B, V, 3, 3) and who is present (B, V) to points."""
 
     copes = True  # whether its sigma allows for a view, or a view's depth, that is missing
-    watchful = False  # whether its views may outvote one another
 
     def __init__(self, sizes: Tensor, transforms: Transforms) -> None:
         super().__init__()
@@ -53,6 +51,9 @@ class Network(nn.Module):
     ) -> tuple[Tensor, Points]:
         """Return the loss on labels (B, K, 3), which may be NaN, and the points. `kind` is that of `penalty`."""
         raise NotImplementedError
+
+    def settle(self, pictures: Tensor, motion: Tensor, present: Tensor, without_background: Tensor) -> None:
+        """Learn from held-out pictures how odd a good one can seem. The last argument is the lookout's."""
 
     def cut_out(self, pictures: Tensor, to_pixels: Tensor, smooth: bool) -> Tensor:
         """Return one square (B, V, side², 4) of each picture. Depth moves with colour, and is never blended."""

@@ -22,6 +22,7 @@ from digitus.keypoints.models.trunks import backbone
 from digitus.keypoints.models.view import View
 
 TRIANGULATOR, FOLLOWER, SMALL, OWN = "triangulator", "follower", "small", "own"  # any other model is one of timm's
+STILL = 2**-13  # the spread that is given to a coordinate which never moved in training
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,6 @@ class Pipeline(nn.Module):
         self.steadier = Steadier(self.intake.sizes) if blueprint.steadied else None
         self.lookout = Lookout(blueprint.views, self.intake.sizes) if blueprint.watchful else None
         self.network = build_network(blueprint, self.intake.sizes, module, pretrained)
-        self.network.watchful = blueprint.watchful
         self.register_buffer("centre", torch.zeros(3))
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("sigma_scale", torch.ones(()))  # measured on the held-out frames
@@ -80,14 +80,13 @@ class Pipeline(nn.Module):
             pictures, faults = self.lookout(pictures, match)
             faults, believed = faults * present, present & ~self.lookout.fatal(faults)
         found = self.network(pictures, motion, believed)
-        used, points = believed & ~found.outvoted, found.points.mean
+        used, points, faults = found.used, found.points.mean, faults + found.faults
         sigma = torch.maximum(found.points.log_sigma.exp() * self.sigma_scale, found.doubt)
         if not self.network.copes:
             lacking = (~used | (faults >= Fault.DEPTH)).any(1)[:, None, None]
             sigma = torch.maximum(sigma, lacking * self.label_spread)
-        seeing = used.any(1)[:, None, None]
+        seeing = used.any(1)[:, None, None] & (self.label_spread != STILL)
         points, sigma = torch.where(seeing, points, self.label_mean), torch.where(seeing, sigma, self.label_spread)
-        faults = faults + found.outvoted * int(Fault.OUTVOTED) + found.disputed * int(Fault.DISPUTED)
         empty = torch.where(present.any(1), 0.0, torch.nan)[:, None, None]
         return Answer(points * self.scale + self.centre + empty, sigma * self.scale + empty, used, faults)
 

@@ -7,7 +7,8 @@ from digitus.keypoints.geometry.cameras import grid, project
 from digitus.keypoints.geometry.sampling import sample
 from digitus.keypoints.geometry.triangulation import distances
 from digitus.keypoints.models import close_up
-from digitus.keypoints.models.agreement import vote
+from digitus.keypoints.models.agreement import usual_limit, vote
+from digitus.keypoints.models.faults import Fault
 from digitus.keypoints.models.fusion import ALL, Chosen, Judge, Sightings, sight
 from digitus.keypoints.models.glance import Glanced
 from digitus.keypoints.models.glancer import Glancer, Widths, laplace
@@ -16,25 +17,26 @@ from digitus.keypoints.models.network import Points, Verdict, penalty
 from digitus.keypoints.models.transforms import Transforms, as_images, jitter, noise, recolour, undo
 
 LOST = 0.12  # how often training leaves a view out of the fusion, so that a lost camera is no surprise
-HONESTY = 0.02
 PATCHES = 16  # that training cuts from a sample; with more views and keypoints, the keypoints take turns
 
 
 class Triangulator(Glancer):
+    discord_limit: Tensor
+
     def __init__(self, sizes: Tensor, transforms: Transforms, keypoints: int, widths: Widths, pretrained: bool) -> None:
         super().__init__(sizes, transforms, keypoints, widths, pretrained)
         views, features = len(sizes), self.glance.read.shape[1]
         self.judge = Judge(views, keypoints, 3, features, widths.judge)
-        self.looks_closely = bool(widths.close_up)
+        self.looks_closely, self.voting = bool(widths.close_up), widths.voting
+        self.register_buffer("discord_limit", torch.zeros(()), persistent=self.voting)
         if self.looks_closely:
             self.close_up = close_up.CloseUp(views, keypoints, widths.close_up, features)
             self.second_judge = Judge(views, keypoints, 6, features + close_up.FEATURES, widths.judge)
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Verdict:
-        glanced, _, exposure = self.look(pictures, motion)
-        sightings, votes = self.sighted(glanced), None
-        if self.watchful and self.looks_closely and present.shape[1] > 1:
-            votes = vote(sightings, present & self.rig.found)
+    def conclude(self, glanced: Glanced, pictures: Tensor, motion: Tensor, present: Tensor) -> Verdict:
+        sightings, votes, exposure = self.sighted(glanced), None, torch.ones_like(self.rig.mean)[None]
+        if self.voting:
+            votes = vote(sightings, present & self.rig.found, self.discord_limit)
             present = present & ~votes.outvoted
         guess = self.glance.guessed(glanced, present)
         points = self.judge(sightings, guess, glanced.features, present, present & self.rig.found)
@@ -44,7 +46,12 @@ class Triangulator(Glancer):
         if votes is None:
             return Verdict.unchallenged(points, present)
         doubt = ((votes.points - points.mean[:, None]).abs() * votes.disputed[..., None, None]).amax(1)
-        return Verdict(points, doubt, votes.outvoted, votes.disputed)
+        faults = votes.outvoted * int(Fault.OUTVOTED) + votes.disputed * int(Fault.DISPUTED)
+        return Verdict(points, present, faults, doubt)
+
+    def settle_votes(self, glanced: Glanced, present: Tensor) -> None:
+        if self.voting:
+            self.discord_limit.fill_(usual_limit(self.sighted(glanced), present & self.rig.found))
 
     def sighted(self, glanced: Glanced) -> Sightings:
         depth, log_sigma = glanced.readings.split([1, 2], -1)
@@ -92,7 +99,7 @@ class Triangulator(Glancer):
         self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str
     ) -> tuple[Tensor, Points]:
         """Every stage is trained on its own error, and through the stages that follow it."""
-        glanced, moved, exposure = self.look(pictures, motion)
+        glanced, moved, exposure = self.look(pictures, motion, present)
         known, labels, counted = labels[..., 0].isfinite(), labels.nan_to_num(), present & self.rig.found
 
         def mean(of_views: Tensor, of_points: Tensor, chosen: Chosen) -> Tensor:
@@ -129,4 +136,4 @@ def surprise(sightings: Sightings, labels: Tensor) -> Tensor:
 
 
 def honesty(points: Points, labels: Tensor) -> Tensor:
-    return HONESTY * laplace(points.mean.detach() - labels, points.log_sigma)
+    return 0.02 * laplace(points.mean.detach() - labels, points.log_sigma)

@@ -24,7 +24,7 @@ RESNET_PICTURES_A_SECOND = 100  # on two cores
 log = logging.getLogger(__name__)
 
 
-def design(blueprint: Blueprint, rig: Rig, samples: Samples, settings: Settings, clock: Clock) -> Pipeline:
+def design(blueprint: Blueprint, rig: Rig, wary: bool, samples: Samples, settings: Settings, clock: Clock) -> Pipeline:
     """Complete the blueprint, say what was chosen, and build it."""
     calibrated, few = bool(rig.found.any()), samples.training < FEW
     follower = None if calibrated or settings.crop != "auto" else find_follower(samples, rig.sizes)
@@ -35,7 +35,7 @@ def design(blueprint: Blueprint, rig: Rig, samples: Samples, settings: Settings,
         else:
             seen = settings.epochs * samples.training if settings.epochs else 16 * DEFAULT_STEPS
         pretrained = not calibrated and (few or follower is not None) and seen > RESNET_PICTURES
-    widths = Widths() if calibrated else Widths(close_up=())
+    widths = Widths(wary=wary, voting=int(rig.found.sum()) > 1) if calibrated else Widths(close_up=(), wary=wary)
     transforms = replace(blueprint.transforms, vigour=STRONG if few else 1.0)
     blueprint = replace(
         blueprint, transforms=transforms, widths=widths, model=FOLLOWER if follower else blueprint.model

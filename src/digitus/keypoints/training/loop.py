@@ -16,8 +16,9 @@ from torch import Tensor
 
 from digitus import progress
 from digitus.errors import DivergedError, InputError, StoppedError
+from digitus.keypoints.data.splits import spread_out
 from digitus.keypoints.metrics import MILLIMETRES, Score, score
-from digitus.keypoints.models.pipeline import Answer, Pipeline
+from digitus.keypoints.models.pipeline import STILL, Answer, Pipeline
 from digitus.keypoints.report.page import report_seconds
 from digitus.keypoints.run import DESCRIPTION, HISTORY, write_history
 from digitus.keypoints.training.checkpoint import Checkpoint
@@ -27,7 +28,8 @@ from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.steps import Stepper
 from digitus.keypoints.training.threads import ThreadTuner
 
-CLOSING_SECONDS = 0.8  # for leaving Python
+CLOSING_SECONDS = 1.0  # for leaving Python
+SETTLING = 96  # held-out samples that the limits on novelty and discord come from
 FEWEST_STEPS = 10
 REPORT_SECONDS = 0.5
 CHECKPOINT_SECONDS = 100
@@ -124,6 +126,9 @@ class Trainer:
         answers, labels, sigma_scale = [], [], pipeline.sigma_scale.clone()
         pipeline.eval()
         places = torch.arange(samples.training, len(samples.rows))
+        if pipeline.lookout is not None:
+            pictures, motion, present, _ = self.stepper.batch(spread_out(places, SETTLING))
+            pipeline.network.settle(pictures, motion, present, pipeline.lookout.without_background)
         for some in places.split(record.plan.batch_size):
             pictures, _, present, scaled = self.stepper.batch(some)
             answers.append(pipeline.answer(pictures, present))
@@ -132,7 +137,7 @@ class Trainer:
         answer, truth = Answer(*map(torch.cat, zip(*answers, strict=True))), torch.cat(labels)
         if not answer.points.square().isfinite().all():
             raise self.diverged()
-        ordinary = ~answer.faults.any(1)
+        ordinary = ~answer.faults.any(1)[:, None, None] & (pipeline.label_spread > STILL)
         pipeline.sigma_scale *= widening(((answer.points - truth).abs() / answer.sigma)[ordinary])
         epoch = record.step * record.plan.batch_size / self.stepper.count
         row = {"step": record.step, "epoch": round(epoch, 2), "seconds": round(clock.elapsed(), 1)}
