@@ -72,6 +72,24 @@ def test_a_frame_of_zeros_is_a_dropped_frame(session, model, frames):
     assert not seen.used[:, 1].any()
 
 
+@pytest.mark.filterwarnings("ignore::digitus.CameraWarning")
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda rgb, depth: (rgb[..., ::-1], depth),
+        lambda rgb, depth: (rgb, depth / 1000),
+        lambda rgb, depth: (rgb[:, [1, 0, 2]], depth[:, [1, 0, 2]]),
+        lambda rgb, depth: (0 * rgb, 0 * depth),
+    ],
+    ids=["BGR", "metres", "swapped", "all black"],
+)
+def test_the_file_meets_faulty_frames_as_the_python_call_does(session, model, frames, spoil):
+    rgb, depth = spoil(frames[0][:4], frames[1][:4].astype(np.float32))
+    seen = model.predict(rgb, depth)
+    assert seen.faults.any(1).all()
+    assert_same(session.run(None, {"rgb": rgb, "depth": depth}), seen)
+
+
 def test_the_check_notices_a_tenth_of_a_millimetre(exported, run):
     moved = digitus.load(run.folder).run
     moved.pipeline.centre[0] += 1e-4

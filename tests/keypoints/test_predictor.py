@@ -1,3 +1,6 @@
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
 import cv2
 import numpy as np
 import pytest
@@ -85,3 +88,24 @@ def test_a_camera_bumped_after_training_is_steadied(model, frames):
 def test_wrong_frames_get_a_message_with_the_cause(model, frames, spoil, message):
     with pytest.raises(InputError, match=message):
         model.predict(*spoil(frames[0][0], frames[1][0]))
+
+
+def test_threads_that_share_a_model_each_get_their_own_sample(model, frames):
+    rgb, depth, _ = frames
+    alone = [model.predict(*sample) for sample in zip(rgb, depth, strict=True)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(model.predict, [*rgb] * 3, [*depth] * 3))
+    for seen, expected in zip(together, alone * 3, strict=True):
+        np.testing.assert_allclose(seen.points, expected.points, atol=1e-6)
+        np.testing.assert_allclose(seen.sigma, expected.sigma, rtol=1e-3)
+
+
+def test_calls_keep_nothing(model, frames):
+    def objects_after(calls):
+        for row in range(calls):
+            model.predict(frames[0][row % 24], frames[1][row % 24])
+        gc.collect()
+        return len(gc.get_objects())
+
+    before = objects_after(24)
+    assert objects_after(48) - before < 48

@@ -15,6 +15,7 @@ from digitus.errors import InputError
 from digitus.keypoints.data.dataset import Frame, find_name
 from digitus.keypoints.models.faults import CameraWarning, explain
 from digitus.keypoints.models.intake import gather
+from digitus.keypoints.models.layers import fold
 from digitus.keypoints.run import Run, open_run
 
 BATCH = 16  # samples at a time, which bounds the memory that a call takes
@@ -35,6 +36,7 @@ class Model:
 
     def __init__(self, run: Run) -> None:
         self.run = run
+        fold(run.pipeline)
         self.cameras = [view.name for view in run.pipeline.blueprint.views]  # in the order of `used`
         self.keypoints = list(run.pipeline.blueprint.keypoints)
 

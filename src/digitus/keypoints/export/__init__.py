@@ -12,6 +12,7 @@ from digitus.files import atomic
 from digitus.keypoints.export.check import ExportError, check
 from digitus.keypoints.export.graph import convert
 from digitus.keypoints.export.inputs import inputs_of
+from digitus.keypoints.models.layers import fold
 from digitus.keypoints.run import Run, open_run
 from digitus.outputs import check_output
 
@@ -40,6 +41,7 @@ def export(run: str | PathLike[str] | Run, out: str | PathLike[str]) -> Exported
         raise InputError(f"{out} exists, and is not an .onnx file. Choose another --out, or remove it.")
     opened = run if isinstance(run, Run) else open_run(Path(run))
     log.info("Converting the model to ONNX.")
+    fold(opened.pipeline)
     model = convert(opened.pipeline)
     model.producer_name, model.producer_version = "digitus", version("digitus")
     for key, value in describe(opened).items():

@@ -1,5 +1,6 @@
 """Comparing an ONNX model with the Python call."""
 
+import warnings
 from collections.abc import Sequence
 
 import cv2
@@ -10,6 +11,7 @@ from digitus.keypoints.data.dataset import Frame
 from digitus.keypoints.export.graph import OUTPUTS
 from digitus.keypoints.export.inputs import feed
 from digitus.keypoints.metrics import MILLIMETRES
+from digitus.keypoints.models.faults import CameraWarning
 from digitus.keypoints.models.view import View
 from digitus.keypoints.predictor import Model
 from digitus.keypoints.run import Run
@@ -32,7 +34,8 @@ def check(content: bytes, run: Run) -> float:
     def by_name(frames: Sequence[Frame], kind: str) -> dict[str, np.ndarray | None]:
         return {view.name: getattr(frame, kind) for view, frame in zip(views, frames, strict=True)}
 
-    expected = [model.predict(by_name(frames, "rgb"), by_name(frames, "depth")) for frames in samples]
+    with warnings.catch_warnings(action="ignore", category=CameraWarning):
+        expected = [model.predict(by_name(frames, "rgb"), by_name(frames, "depth")) for frames in samples]
     for rows in (range(len(samples)), *([row] for row in range(len(samples)))):
         answers = session.run(OUTPUTS, feed(views, [samples[row] for row in rows]))
         for row, points, sigma, used in zip(rows, *answers, strict=True):
@@ -54,12 +57,15 @@ def check(content: bytes, run: Run) -> float:
 
 
 def trial_samples(run: Run) -> list[list[Frame]]:
-    """Return the samples that the run kept, and the first again with a camera dropped."""
+    """Return the samples that the run kept, and the first again: as BGR, in another depth unit, and less a camera."""
     views, rng = run.pipeline.blueprint.views, np.random.default_rng(0)
     samples = run.examples() or [[draw(view, rng) for view in views] for _ in range(DRAWN)]
-    without_first = [Frame(None, None), *samples[0][1:]]
-    others = any(frame.rgb is not None or frame.depth is not None for frame in without_first)
-    return [*samples, without_first] if others else samples
+    first = samples[0]
+    samples.append([frame._replace(rgb=frame.rgb[..., ::-1]) if frame.rgb is not None else frame for frame in first])
+    samples.append([frame._replace(depth=10 * frame.depth) if frame.depth is not None else frame for frame in first])
+    if len(views) > 1:
+        samples.append([Frame(None, None), *first[1:]])
+    return samples
 
 
 def draw(view: View, rng: np.random.Generator) -> Frame:

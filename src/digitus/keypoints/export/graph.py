@@ -39,6 +39,8 @@ class OneSample(nn.Module):
             )
         places, leading = range(len(views)), frames["depth"] | frames["rgb"]
         present = torch.stack([(leading[place][:, ::ROWS_APART] > 0).float().max() for place in places]) > 0
+        if self.pipeline.lookout is not None:  # all black may as well be covered lenses, which the lookout answers
+            present = present | ~present.any()
         rgb, depth = ([frames[kind].get(place) for place in places] for kind in ("rgb", "depth"))
         answer = self.pipeline(rgb, depth, present[None])
         return tuple(getattr(answer, name)[0] for name in OUTPUTS)

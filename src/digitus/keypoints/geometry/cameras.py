@@ -1,21 +1,43 @@
 """Projective cameras (3×4), and homographies (3×3) between pictures. Leading axes broadcast."""
 
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 NEAREST = 0.05  # the least projective depth; cameras are scaled to give 1 at the labels' centre
 
+T = TypeVar("T")
 
-def lift(points: Tensor) -> Tensor:
-    """Append the homogeneous 1."""
-    return F.pad(points, (0, 1), value=1.0)
+
+def constant(make: Callable[..., T]) -> Callable[..., T]:
+    """Keep what a function returns, which nobody may then change in place. An export's tensors are not real ones."""
+    kept = functools.lru_cache(16)(torch.inference_mode(False)(make))  # or training could not use it afterwards
+
+    @functools.wraps(make)
+    def get(*arguments: Any) -> T:
+        return (make if torch.compiler.is_exporting() else kept)(*arguments)
+
+    return get
+
+
+def lift(points: Tensor, axis: int = -1) -> Tensor:
+    """Append the homogeneous 1 along an axis, which is counted from the end."""
+    return F.pad(points, (0, 0) * (-1 - axis) + (0, 1), value=1.0)
 
 
 def project(matrix: Tensor, points: Tensor) -> Tensor:
     """Send points (..., P, 3) through cameras, or (..., P, 2) through homographies, giving (..., P, 2)."""
-    lifted = lift(points) @ matrix.mT
-    return lifted[..., :2] / lifted[..., 2:].clamp(min=NEAREST)
+    return dehomogenised(lift(points) @ matrix.mT, -1)
+
+
+def dehomogenised(lifted: Tensor, axis: int) -> Tensor:
+    """Return the pixels whose three homogeneous coordinates lie along this axis."""
+    pixels, depth = lifted.split_with_sizes([2, 1], axis)
+    return pixels / depth.clamp(min=NEAREST)
 
 
 def box(centre: Tensor, half_size: Tensor) -> Tensor:
@@ -34,6 +56,7 @@ def cells(count: int, device: torch.device | None = None) -> Tensor:
     return (torch.arange(count, device=device) + 0.5) * (2 / count) - 1
 
 
+@constant
 def grid(height: int, width: int, device: torch.device | None = None) -> Tensor:
     """Return the (x, y) of every cell of [-1, 1]², row by row: (height × width, 2)."""
     ys, xs = torch.meshgrid(cells(height, device), cells(width, device), indexing="ij")
@@ -42,5 +65,7 @@ def grid(height: int, width: int, device: torch.device | None = None) -> Tensor:
 
 def ray_planes(camera: Tensor, pixels: Tensor) -> Tensor:
     """Return two planes (..., P, 2, 4) that meet in each pixel's ray. `plane · lift(point)` is a distance."""
-    planes = camera[..., None, :2, :] - pixels[..., None] * camera[..., None, 2:, :]
-    return planes * (planes[..., :3].square().sum(-1, keepdim=True) + 1e-12).rsqrt()
+    rows, last = camera.unsqueeze(-3).split_with_sizes([2, 1], -2)
+    planes = rows - pixels.unsqueeze(-1) * last
+    normals = planes[..., :3]
+    return planes / ((normals * normals).sum(-1, keepdim=True) + 1e-12).sqrt()

@@ -1,9 +1,12 @@
-"""Cutting warped pictures out of uint8 frames, touching only the pixels that are needed."""
+"""Cutting warped pictures out of uint8 frames."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from digitus.keypoints.geometry.cameras import NEAREST, lift
+from digitus.keypoints.geometry.cameras import dehomogenised, lift
+
+CACHED_VALUES = 2_500_000  # of pictures turned to floats at a time on a CPU, so that they are read from its cache
 
 
 def sample(pictures: Tensor, sizes: Tensor, warps: Tensor, spots: Tensor, blended: int) -> Tensor:
@@ -14,23 +17,48 @@ def sample(pictures: Tensor, sizes: Tensor, warps: Tensor, spots: Tensor, blende
     others come from the nearest pixel.
     """
     batch, views, height, width, channels = pictures.shape
-    lifted = warps @ lift(spots).T  # (B, V, W, 3, P): with the spots last, the arithmetic is vectorised
-    pixels = (lifted[..., :2, :] / lifted[..., 2:, :].clamp(min=NEAREST)).nan_to_num().clamp(min=0)
-    pixels = pixels.minimum(sizes[:, None, :, None] - 1.001)
-    whole = pixels.floor() if blended else pixels.round()
-    first = torch.arange(batch * views, device=pictures.device, dtype=torch.int32).view(-1, views, 1, 1)
-    index = ((whole[..., 1, :] * width + whole[..., 0, :]).int() + first * (height * width)).flatten()
-    flat = pictures.reshape(-1, channels)
-
-    def tap(offset: int) -> Tensor:
-        return flat[offset:].index_select(0, index).float()
-
+    pixels = dehomogenised(warps @ lift(spots.T, -2), -2)  # (B, V, W, 2, P): with the spots last, it is all vectorised
+    pixels = pixels.clamp(min=0).minimum(sizes[:, None, :, None] - 1.001).flatten(0, 1)
     if blended:
-        fractions = [part.reshape(-1, 1) for part in (pixels - whole).unbind(-2)]
-        if blended < channels:
-            fractions = [torch.cat([part] * blended + [part.round()] * (channels - blended), 1) for part in fractions]
-        across, down = fractions
-        values = tap(0).lerp_(tap(1), across).lerp_(tap(width).lerp_(tap(width + 1), across), down)
-    else:
-        values = tap(0)
-    return values.view(-1, *warps.shape[1:3], len(spots), channels)
+        count = max(1, CACHED_VALUES // (views * height * width * channels)) if pictures.is_cpu else batch
+        if batch > count:
+            parts = zip(pictures.split(count), pixels.split(count * views), strict=True)
+            values = torch.cat([blend(as_planes(some), where, blended) for some, where in parts])
+        else:
+            values = blend(as_planes(pictures), pixels, blended)
+    else:  # this touches only the pixels that are needed
+        first = torch.arange(batch * views, device=pictures.device, dtype=torch.int32)[:, None] * (height * width)
+        values = pictures.reshape(-1, channels).index_select(0, (first + nearest(pixels, height, width)).flatten())
+    return values.float().reshape(*warps.shape[:3], len(spots), channels)
+
+
+def as_planes(pictures: Tensor) -> Tensor:
+    """Return pictures (B, V, height, width, C) as floats (B × V, C, height, width)."""
+    return pictures.permute(0, 1, 4, 2, 3).flatten(0, 1).float()
+
+
+def nearest(pixels: Tensor, height: int, width: int) -> Tensor:
+    """Return the places (N, W × P), row by row, of the pixels nearest to these (N, W, 2, P), which may be NaN."""
+    across, down = pixels.round().unbind(-2)
+    return (down * width + across).int().clamp(0, height * width - 1).flatten(1)
+
+
+def blend(planes: Tensor, pixels: Tensor, blended: int) -> Tensor:
+    """Return planes (N, C, height, width) at pixels (N, W, 2, P), as (N, W, P, C)."""
+    _, channels, height, width = planes.shape
+    half_pixel = torch.stack([planes.new_full((1,), 1 / length) for length in (width, height)])
+    values = bilinear(planes, pixels * (2 * half_pixel) + (half_pixel - 1))
+    if blended < channels:
+        places = nearest(pixels, height, width).long()[:, None].expand(-1, channels - blended, -1)
+        picked = planes[:, blended:].flatten(2).gather(2, places).unflatten(2, values.shape[2:])
+        values = torch.cat([values[:, :blended], picked], 1)
+    return values.permute(0, 2, 3, 1).contiguous()
+
+
+def bilinear(planes: Tensor, where: Tensor) -> Tensor:
+    """Return planes (N, C, height, width), which span [-1, 1]², at spots (N, W, 2, P), as (N, C, W, P).
+
+    Keep the spots within the outer pixels' centres. Asking onnxruntime for that, or for any other mode, takes it up to
+    four times as long.
+    """
+    return F.grid_sample(planes, where.mT, align_corners=False)

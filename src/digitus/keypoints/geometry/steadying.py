@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.cameras import grid, lift, project, whole_picture
+from digitus.keypoints.geometry.cameras import constant, dehomogenised, grid, lift, whole_picture
+from digitus.keypoints.geometry.sampling import as_planes, bilinear
 
 SPOTS = 1024  # background points that are matched, at each level
 SEARCH = 0.12  # the largest shift that is looked for, as a share of the picture's longer side
@@ -34,8 +35,11 @@ class Level(nn.Module):
         self.steps, self.rejecting = steps, rejecting  # the last `rejecting` steps ignore spots that are covered
         views, count = len(sizes), min(SPOTS, int((sizes.amax(0) // 8 * 8 // shrink).prod()))
         difference = torch.tensor([1.0, -1.0]).view(2, 1, 1, 1)
-        self.register_buffer("blur_across", blurs(sizes[:, 0], shrink, band), persistent=False)
-        self.register_buffer("blur_down", blurs(sizes[:, 1], shrink, band) * difference, persistent=False)
+        # The narrow blur and the wide lie side by side, so that two products make both and take their difference.
+        across = blurs(sizes[:, 0], shrink, band).permute(1, 3, 0, 2).flatten(2)  # (V, in, 2 × out)
+        down = (blurs(sizes[:, 1], shrink, band) * difference).permute(1, 2, 3, 0).flatten(2)  # (V, out, in × 2)
+        self.register_buffer("blur_across", across, persistent=False)
+        self.register_buffer("blur_down", down, persistent=False)
         self.register_buffer("spots", torch.zeros(views, count, 2))
         self.register_buffer("values", torch.zeros(views, count))
         self.register_buffer("weights", torch.zeros(views, count))
@@ -44,23 +48,29 @@ class Level(nn.Module):
 
     def texture(self, grey: Tensor) -> Tensor:
         """Keep one band of frequencies of log brightness (B, V, h, w), which lighting hardly changes."""
-        halfway = torch.einsum("bvhw,svxw->vshbx", grey, self.blur_across)  # s: the narrow blur, and the wide
-        return torch.einsum("svyh,vshbx->bvyx", self.blur_down, halfway).contiguous()
+        return self.blur_down @ (grey @ self.blur_across).view(*grey.shape[:2], 2 * grey.shape[2], -1)
 
     def align(self, texture: Tensor, motion: Tensor) -> tuple[Tensor, Tensor]:
-        """Improve the motion (B, V, 8). Also return how well each frame correlates with the background, (B, V)."""
+        """Improve the motion (B, V, 8). Also return the texture at the spots (B, V, P), as the last step saw it."""
+        spots, motion = lift(self.spots.mT, -2), motion.unsqueeze(2)  # (V, 3, P) and (B, V, 1, 8)
+        values, quarter_weights = self.values.unsqueeze(1), self.weights.unsqueeze(1) / 4
         for remaining in range(self.steps, 0, -1):
-            where = project(homography(motion), self.spots)
-            inside = ((1 - where.abs().amax(-1)) * 20).clamp(0, 1)  # a spot that leaves the picture fades out
+            where = dehomogenised(homography(motion).squeeze(2) @ spots, -2)
+            inside = (20 - 20 * where.abs().amax(-2, keepdim=True)).clamp(0, 1)  # a spot that leaves fades out
             seen = look(texture, where)
-            residual = (seen - self.values) * inside
+            residual = (seen - values) * inside
             if remaining > self.rejecting:
                 residual = residual.clamp(-CLIP, CLIP)
             else:
-                residual = residual / (1 + self.weights * residual.square() / 4)
-            motion = (motion.transpose(0, 1) @ self.keep - residual.transpose(0, 1) @ self.solver).transpose(0, 1)
-        power = (self.weights * seen.square()).sum(-1) * (self.weights * self.values.square()).sum(-1)
-        return motion, (self.weights * seen * self.values).sum(-1) * (power + 1e-12).rsqrt()
+                residual = residual / (1 + quarter_weights * residual * residual)
+            motion = motion @ self.keep - residual @ self.solver
+        return motion.squeeze(2), seen.squeeze(2)
+
+    def match(self, seen: Tensor) -> Tensor:
+        """Return how well what frames show at the spots (B, V, P) correlates with the background, (B, V)."""
+        weighted = self.weights * seen
+        power = (weighted * seen).sum(-1) * (self.weights * self.values * self.values).sum(-1)
+        return (weighted * self.values).sum(-1) / (power + 1e-12).sqrt()
 
     def fit(self, template: Tensor, variance: Tensor, prior: Tensor) -> Tensor:
         """Choose the sharpest and steadiest spots of a template (V, h, w), whose frames vary by `variance`.
@@ -91,6 +101,8 @@ class Steadier(nn.Module):
     frame: Tensor
     unframe: Tensor
     shifts: Tensor
+    colours: Tensor
+    pairs: Tensor
 
     def __init__(self, sizes: Tensor) -> None:
         super().__init__()
@@ -104,6 +116,8 @@ class Steadier(nn.Module):
         self.register_buffer("shifts", F.pad(shifts, (0, 2)), persistent=False)  # the motions that are tried
         self.register_buffer("frame", whole_picture(canvas), persistent=False)
         self.register_buffer("unframe", self.frame.inverse(), persistent=False)
+        self.register_buffer("colours", torch.tensor([1.0, 1.0, 1.0, 0.0]), persistent=False)
+        self.register_buffer("pairs", torch.eye(4).repeat_interleave(2, 0) / 12, persistent=False)  # of columns
         self.register_buffer("enabled", torch.zeros(len(sizes), dtype=torch.bool))
         self.register_buffer("pattern", torch.zeros(len(sizes), self.height // 8, self.width // 8))
 
@@ -114,17 +128,18 @@ class Steadier(nn.Module):
         return self.frame @ homography(motion * believed[..., None]) @ self.unframe, match * self.enabled
 
     def textures(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        pixels = pictures[:, :, : self.height, : self.width]
-        pairs = (pixels[:, :, 0::2].float() + pixels[:, :, 1::2].float()).reshape(-1, 8)  # two pixels of two rows
-        colour = (torch.arange(8, device=pictures.device) % 4 < 3) / 12
-        grey = (pairs @ colour + 24).log().view(-1, pictures.shape[1], self.height // 2, self.width // 2)
+        planes = as_planes(pictures)
+        summed = (self.colours.expand(len(planes), 1, 4) @ planes.flatten(2)).view(-1, *planes.shape[2:])
+        rows = summed[:, 0 : self.height : 2, : self.width] + summed[:, 1 : self.height : 2, : self.width]
+        grey = (rows.reshape(-1, 8) @ self.pairs + 24).log().view(*pictures.shape[:2], self.height // 2, -1)
         return self.coarse.texture(grey), self.fine.texture(grey)
 
     def register(self, coarse: Tensor, fine: Tensor) -> tuple[Tensor, Tensor]:
         """Try every shift at low resolution, then refine the best one at both levels."""
         small = F.avg_pool2d(coarse.clamp(-CLIP, CLIP), 2)
         scores = F.conv2d(small, self.pattern[:, None], padding=self.reach, groups=len(self.pattern))
-        return self.fine.align(fine, self.coarse.align(coarse, self.shifts[scores.flatten(2).argmax(-1)])[0])
+        motion, seen = self.fine.align(fine, self.coarse.align(coarse, self.shifts[scores.flatten(2).argmax(-1)])[0])
+        return motion, self.fine.match(seen)
 
     def fit(self, pictures: Tensor, present: Tensor, labels: Tensor) -> None:
         """Learn the backgrounds from some training frames, and which views have one that is static."""
@@ -160,14 +175,24 @@ def homography(motion: Tensor) -> Tensor:
 
 
 def look(texture: Tensor, where: Tensor) -> Tensor:
-    """Return textures (B, V, h, w) at their own spots (B, V, P, 2)."""
-    images, spots = texture.flatten(0, 1)[:, None], where.flatten(0, 1)[:, None]
-    return F.grid_sample(images, spots, padding_mode="border", align_corners=False).view(-1, *where.shape[1:3])
+    """Return textures (B, V, h, w) at their own spots (B, V, 2, P), as (B, V, 1, P). The edge repeats."""
+    batch, views, height, width = texture.shape
+    where = where.clamp(*outer_centres(height, width, texture.device))
+    return bilinear(texture.reshape(-1, 1, height, width), where.reshape(batch * views, 1, 2, -1)).view(
+        batch, views, 1, -1
+    )
+
+
+@constant
+def outer_centres(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    last = torch.tensor([[1 - 1 / width], [1 - 1 / height]], device=device)
+    return -last, last
 
 
 def background(textures: Tensor, motion: Tensor, absent: Tensor) -> tuple[Tensor, Tensor]:
     """Return the median of the aligned textures (V, h, w), and how much they vary near each pixel."""
-    aligned = look(textures, project(homography(motion), grid(*textures.shape[2:]))).view_as(textures) + absent
+    where = dehomogenised(homography(motion) @ lift(grid(*textures.shape[2:]).T, -2), -2)
+    aligned = look(textures, where).view_as(textures) + absent
     template = aligned.nanmedian(0).values.nan_to_num()
     return template, F.max_pool2d((aligned - template).square().nanmean(0).nan_to_num(1), 3, 1, 1)
 

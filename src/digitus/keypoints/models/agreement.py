@@ -1,11 +1,11 @@
 """Telling from the other views that one is wrong, as when it is frozen."""
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from digitus.keypoints.geometry.cameras import constant
 from digitus.keypoints.geometry.triangulation import distances, triangulate
 from digitus.keypoints.models.fusion import Sightings
 
@@ -33,10 +33,10 @@ def vote(sightings: Sightings, counted: Tensor, limit: Tensor | float = LEAST_LI
     Half of the keypoints must be off, since one that a view has missed is the judge's business.
     """
     _, views, keypoints, planes = sightings.log_sigma.shape
-    pairs = torch.cartesian_prod(*[torch.arange(views, device=counted.device)] * 2)
-    both = sightings.planes[:, pairs].flatten(0, 1)  # (B × V², 2, K, R, 4)
-    weights = (-2 * sightings.log_sigma).exp()[:, pairs].flatten(0, 1)
-    nowhere = torch.zeros_like(both[:, 0, :, 0, :3])
+    pairs = every_pair(views, counted.device)
+    both = sightings.planes.index_select(1, pairs).view(-1, 2, keypoints, planes, 4)  # B × V² pairs
+    weights = (-2 * sightings.log_sigma).exp().index_select(1, pairs).view(-1, 2, keypoints, planes)
+    nowhere = both.new_zeros(len(both), keypoints, 3)
     points, _ = triangulate(both, weights, nowhere, nowhere[..., :1] + 1e-3)
     misfit = (distances(both, points).square() * weights).sum((1, 3)) / planes
     discord = (misfit + 1).log().topk((keypoints + 1) // 2).values.mean(-1).view(-1, views, views)
@@ -46,3 +46,8 @@ def vote(sightings: Sightings, counted: Tensor, limit: Tensor | float = LEAST_LI
     outvoted = counted & (2 * friends <= counted.sum(1, keepdim=True)) & (friends < friends.amax(1, keepdim=True))
     disputed = (against & ~outvoted[:, None]).any(-1) & ~outvoted
     return Vote(outvoted, disputed, points.view(-1, views**2, keypoints, 3)[:, :: views + 1], discord)
+
+
+@constant
+def every_pair(views: int, device: torch.device) -> Tensor:
+    return torch.cartesian_prod(*[torch.arange(views, device=device)] * 2).flatten()

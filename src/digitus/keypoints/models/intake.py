@@ -30,25 +30,27 @@ class Intake(nn.Module):
     def forward(self, rgb: Sequence[Tensor | None], depth: Sequence[Tensor | None]) -> Tensor:
         """Take (B, H, W, 3) uint8 and (B, H, W) float32 for each camera, to (B, V, height, width, 4) uint8."""
         pictures = []
+        axis = 1 if torch.compiler.is_exporting() else 3  # of the channels in memory: ONNX reads whole planes
         for view, colour, distance in zip(self.views, rgb, depth, strict=True):
-            height, width = view.shape
-            if distance is not None:
-                nearness = measure_nearness(distance, view)
-            if colour is None:
-                picture = torch.stack([nearness] * 4, -1)
-            else:
-                if view.crop:
-                    top, left, rows, columns = view.crop
-                    colour = colour[:, top : top + rows, left : left + columns]
-                if view.shrink > 1:
-                    pooled = F.avg_pool2d(colour.permute(0, 3, 1, 2).float(), view.shrink)
-                    colour = (pooled.permute(0, 2, 3, 1) + 0.51).to(torch.uint8)  # no mean is a tie
-                channels = colour.unbind(-1)
-                picture = torch.stack([*channels, torch.zeros_like(channels[0]) if distance is None else nearness], -1)
-            if (height, width) != (self.height, self.width):
-                picture = F.pad(picture, (0, 0, 0, self.width - width, 0, self.height - height))
-            pictures.append(picture)
-        return torch.stack(pictures, 1)
+            channels = [] if colour is None else [*shrunk(colour, view).unbind(1)]
+            nearness = torch.zeros_like(channels[0]) if distance is None else measure_nearness(distance, view)
+            channels += [nearness] * (4 - len(channels))
+            if view.shape != (self.height, self.width):
+                padding = 0, self.width - view.shape[1], 0, self.height - view.shape[0]
+                channels = [F.pad(channel, padding) for channel in channels]
+            pictures.append(torch.stack(channels, axis))
+        return torch.stack(pictures, 1).movedim(axis + 1, -1)
+
+
+def shrunk(colour: Tensor, view: View) -> Tensor:
+    """Return the part of colour frames (B, H, W, 3) that is kept, as planes (B, 3, height, width) of uint8."""
+    if view.crop:
+        top, left, rows, columns = view.crop
+        colour = colour[:, top : top + rows, left : left + columns]
+    planes = colour.flatten(1, 2).mT.unflatten(2, colour.shape[1:3])  # of a permute, onnxruntime makes slow slices
+    if view.shrink == 1:
+        return planes
+    return (F.avg_pool2d(planes.float(), view.shrink) + 0.51).to(torch.uint8)  # no mean is a tie
 
 
 def measure_nearness(depth: Tensor, view: View) -> Tensor:
@@ -56,7 +58,7 @@ def measure_nearness(depth: Tensor, view: View) -> Tensor:
         if not depth.shape[axis] == raw == reduced:  # picked, since a mean would blend in holes
             doubled = (2 * torch.arange(reduced, device=depth.device) + 1) * view.shrink + 2 * start
             depth = depth.index_select(axis, doubled * depth.shape[axis] // (2 * raw))
-    return (255 * view.near / depth).nan_to_num(0, 0, 0).clamp(0, 255).round().to(torch.uint8)
+    return (255 * view.near / depth).clamp(0, 255).round().to(torch.uint8) * (depth > 0)
 
 
 def gather(

@@ -1,14 +1,57 @@
 """Small parts that the networks share."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
-def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
+class Block(nn.Sequential):
+    """A convolution, a batch norm and a ReLU. Once it is folded, predicting takes one convolution."""
+
+    folded_weight: Tensor | None
+    folded_bias: Tensor | None
+
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__(*layers)
+        self.register_buffer("folded_weight", None, persistent=False)
+        self.register_buffer("folded_bias", None, persistent=False)
+        self.register_load_state_dict_post_hook(Block.unfold)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.folded_weight is None:
+            return super().forward(images)
+        layer: Any = self[0]
+        return F.conv2d(images, self.folded_weight, self.folded_bias, layer.stride, layer.padding).relu_()
+
+    def fold(self) -> None:
+        layer, norm = list[Any](self)[:2]
+        statistics = norm.running_mean, norm.running_var, norm.eps
+        weight, bias = nn.utils.fuse_conv_bn_weights(layer.weight, None, *statistics, norm.weight, norm.bias)
+        self.folded_bias = bias.detach()  # first, since another thread goes by the weight
+        self.folded_weight = weight.detach().contiguous(memory_format=torch.channels_last)
+
+    def unfold(self, *_: object) -> None:
+        self.folded_weight = self.folded_bias = None
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            self.unfold()
+        return super().train(mode)
+
+
+def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> Block:
     layer = nn.Conv2d(inputs, outputs, size, stride, padding=int(size == 3), bias=False)
-    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+    return Block(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def fold(module: nn.Module) -> None:
+    """Make a module quicker at predicting with the weights that it has now, until it trains or loads others."""
+    for block in module.eval().modules():
+        if isinstance(block, Block):
+            block.fold()
 
 
 class Head(nn.Linear):

@@ -51,11 +51,11 @@ class Lookout(nn.Module):
 
     def __init__(self, views: tuple[View, ...], sizes: Tensor) -> None:
         super().__init__()
-        count, (width, height) = len(views), sizes.amax(0).long()
+        count, width = len(views), sizes[:, 0].amax().long()
         within_cells = (grid(CELLS, CELLS)[:, None] + grid(SPOTS, SPOTS) / CELLS).flatten(0, 1)
         x, y = project(whole_picture(sizes - 1), within_cells).round().long().unbind(-1)
-        spots = (torch.arange(count)[:, None] * height + y) * width + x
-        self.register_buffer("spots", torch.stack([spots, spots + 1]).flatten(), persistent=False)
+        spots = y * width + x
+        self.register_buffer("spots", torch.cat([spots, spots + 1], 1)[:, None], persistent=False)
         self.register_buffer("coloured", torch.tensor([bool(view.rgb_shape) for view in views]), persistent=False)
         self.register_buffer("deep", torch.tensor([bool(view.depth_shape) for view in views]), persistent=False)
         self.warmth, self.shape = Usual(count, CELLS**2), Usual(count, CELLS**2 + 2)
@@ -80,10 +80,7 @@ class Lookout(nn.Module):
         faults = faults + torch.where(strange, int(Fault.STRANGE), bgr * int(Fault.BGR))
         if not (torch.compiler.is_exporting() or (bgr | wrong_depth).any()):
             return pictures, faults
-        bgr, wrong_depth = bgr[..., None, None], wrong_depth[..., None, None]
-        red, green, blue, near = pictures.unbind(-1)
-        mended = torch.where(bgr, blue, red), green, torch.where(bgr, red, blue), near.masked_fill(wrong_depth, 0)
-        return torch.stack(mended, -1), faults
+        return mended(pictures, bgr, wrong_depth), faults
 
     @property
     def without_background(self) -> Tensor:
@@ -96,15 +93,17 @@ class Lookout(nn.Module):
 
     def describe(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return, in logs, each cell's red over blue; its brightness, and the picture's texture; and the nearness."""
-        values = pictures.flatten(1, 3).index_select(1, self.spots).float()
-        values = values.view(-1, 2, pictures.shape[1], CELLS**2, SPOTS**2, 4)
-        colour, near = (values[..., :3] + 16).log(), values[:, 0, ..., 3].flatten(2)
-        grey, beside = colour.mean(-1).unbind(1)
+        planes = pictures.permute(0, 1, 4, 2, 3).flatten(3)
+        values = planes.gather(3, self.spots.expand(*planes.shape[:3], -1)).float()
+        colour, near = values.unflatten(3, (2, CELLS**2, SPOTS**2)).split_with_sizes([3, 1], 2)
+        (red, green, blue), near = (colour + 16).log().unbind(2), near[:, :, 0, 0].flatten(2)
+        grey, beside = ((red + green + blue) / 3).unbind(2)
         cells = grey.mean(-1)
         textures = [(grey - other).abs().mean((2, 3)) for other in (beside, cells[..., None])]
-        read = near.sign()
-        nearness = torch.where(near < 255, near.clamp(min=1), 255.0 * TOO_NEAR).log().sum(-1) / (read.sum(-1) + 1e-3)
-        warmth = (colour[:, 0, ..., 0] - colour[:, 0, ..., 2]).mean(-1)
+        read, saturated = near.clamp(max=1), (near - 254).clamp(min=0)  # each 0 or 1
+        logs = (near.clamp(min=1) + 255 * (TOO_NEAR - 1) * saturated).log()
+        nearness = logs.sum(-1) / (read.sum(-1) + 1e-3)
+        warmth = (red - blue)[:, :, 0].mean(-1)
         return warmth, torch.cat([cells, (torch.stack(textures, -1) + 0.003).log()], -1), nearness
 
     def fit(self, warmths: Tensor, shapes: Tensor, nearnesses: Tensor, match: Tensor, present: Tensor) -> None:
@@ -132,3 +131,14 @@ class Lookout(nn.Module):
             if self.deep[view] and len(read := nearness[nearness > 0]):
                 slack = torch.tensor([1 / DEPTH_FACTOR, DEPTH_FACTOR]).log()
                 self.nearness_range[view] = read.quantile(torch.tensor([0.005, 0.995])) + slack
+
+
+def mended(pictures: Tensor, bgr: Tensor, wrong_depth: Tensor) -> Tensor:
+    """Exchange red and blue in the pictures that are `bgr` (B, V), and blank the depth that is wrong."""
+    planes = pictures.permute(0, 1, 4, 2, 3)  # whole planes are quick to move, and single bytes are not
+    channel = torch.arange(4, device=pictures.device)
+    order = torch.where(bgr[..., None] & (channel < 3), 2 - channel, channel).flatten(0, 1)
+    order = order + 4 * torch.arange(len(order), device=pictures.device)[:, None]
+    kept = ~(wrong_depth[..., None] & (channel == 3))
+    turned = planes.flatten(0, 2).index_select(0, order.flatten()).flatten(1) * kept.reshape(-1, 1)
+    return turned.view(planes.shape).permute(0, 1, 3, 4, 2)

@@ -60,10 +60,12 @@ def undo(similarity: Tensor, spots: Tensor) -> Tensor:
 
 
 def as_images(values: Tensor, gain: Tensor, bias: Tensor, side: int) -> Tensor:
-    """Turn pictures (..., side², 4), in place, into channels-last images, by a gain and a bias (..., 4).
+    """Turn pictures (..., side², 4) into channels-last images, by a gain and a bias (..., 4).
 
     They apply to the square root, which spends more of the range on a black hand.
     """
-    gain, bias = (part.tile(side)[..., None, :] for part in (gain, bias))  # long rows vectorise
-    rows = values.view(*values.shape[:-2], side, side * 4).sqrt_().mul_(gain).add_(bias).clamp_(-3, 3)
+    gain, bias = (  # along a whole row, so that the arithmetic is vectorised
+        part.unsqueeze(-2).expand(*part.shape[:-1], side, 4).reshape(*part.shape[:-1], 1, -1) for part in (gain, bias)
+    )
+    rows = values.view(*values.shape[:-2], side, side * 4).sqrt().mul_(gain).add_(bias).clamp_(-3, 3)
     return rows.view(-1, side, side, 4).permute(0, 3, 1, 2)
