@@ -1,5 +1,6 @@
 """Telling from the other views that one is wrong, as when it is frozen."""
 
+import math
 from dataclasses import dataclass
 
 import torch

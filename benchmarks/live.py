@@ -1,0 +1,165 @@
+"""Time the live loop, from raw frames to points, beside its peers.
+
+    python benchmarks/live.py RUN DATA [--video RUN] [--calls 100000]
+
+RUN was trained on DATA, a rig of the course's size. The peer of a call is the baseline's ResNet-50 in eager PyTorch,
+and that of `digitus predict` is reading the files. --video takes a run of rigs/video.json, whose two 424×240 cameras
+are then fed at 848×480. --calls measures memory over that many calls. Each result is printed as a line of JSON.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import psutil
+import torch
+import torchvision
+
+import digitus
+from digitus.keypoints.data.dataset import Dataset
+from digitus.keypoints.data.layouts import open_dataset
+from digitus.keypoints.export.inputs import feed
+from digitus.keypoints.models.pipeline import Pipeline
+from digitus.keypoints.predictor import Model
+
+DIGITUS = [sys.executable, "-m", "digitus"]
+ROUNDS = 5  # the contestants take turns, so that all meet the machine in the same moods
+SAMPLES = 32
+FRAME_MS = 1000 / 30
+
+Call = Callable[[int], object]  # takes the call's number
+
+
+def show(row: str, **figures: float) -> None:
+    print(json.dumps({"row": row} | {name: round(float(value), 3) for name, value in figures.items()}), flush=True)
+
+
+def milliseconds(call: Call, count: int, warm_up: int = 2) -> np.ndarray:
+    ends = [time.perf_counter()]
+    for number in range(warm_up + count):
+        call(number)
+        ends.append(time.perf_counter())
+    return 1000 * np.diff(ends)[warm_up:]
+
+
+def seconds(command: list[object], count: int = 1) -> float:
+    def call(_: int) -> None:
+        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+
+    return float(np.median(milliseconds(call, count, warm_up=0))) / 1000
+
+
+def resnet(channels: int, outputs: int) -> Call:
+    model = torchvision.models.resnet50(num_classes=outputs).eval()
+    model.conv1 = torch.nn.Conv2d(channels, 64, 7, 2, 3, bias=False)
+    images = torch.randn(1, channels, 224, 224)
+    return torch.inference_mode()(lambda _: model(images))
+
+
+def python_call(model: Model, samples: list) -> Call:
+    arrays = [[np.stack([frame[kind] for frame in frames]) for kind in (0, 1)] for frames in samples]
+    return lambda number: model.predict(*arrays[number % len(arrays)])
+
+
+def onnx_call(model: Model, samples: list, folder: Path, threads: int) -> Call:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(digitus.export(model.run, folder / "model.onnx").path, options)
+    inputs = [feed(model.run.pipeline.blueprint.views, [frames]) for frames in samples]
+    return lambda number: session.run(None, inputs[number % len(inputs)])
+
+
+def race(peer: Call, calls: dict[str, tuple[Call, float]]) -> None:
+    """Each of `calls` comes with the ratio that it aims at."""
+    times: dict[str, list[float]] = {name: [] for name in ("peer", *calls)}
+    for _ in range(ROUNDS):
+        times["peer"].extend(milliseconds(peer, 4, warm_up=1))
+        for name, (call, _) in calls.items():
+            times[name].extend(milliseconds(call, 60, warm_up=10))
+            time.sleep(0.2)  # a library's idle threads spin for a while
+    peer_ms = np.median(times["peer"])
+    for name, (_, target) in calls.items():
+        median, slow = np.percentile(times[name], [50, 99])
+        show(name, ms=median, p99_ms=slow, resnet50_ms=peer_ms, times_faster=peer_ms / median, target=target)
+
+
+def doubled(run: Path) -> Model:
+    """Return a run's model for cameras of twice the width and height, whose frames it first halves."""
+    opened = digitus.load(run).run
+    blueprint = opened.pipeline.blueprint
+
+    def twice(sizes: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        return sizes and tuple(2 * size for size in sizes)
+
+    views = tuple(
+        replace(
+            v, rgb_shape=twice(v.rgb_shape), depth_shape=twice(v.depth_shape), crop=twice(v.crop), shrink=2 * v.shrink
+        )
+        for v in blueprint.views
+    )
+    pipeline = Pipeline(replace(blueprint, views=views))
+    pipeline.load_state_dict(opened.pipeline.state_dict())
+    return Model(replace(opened, pipeline=pipeline))
+
+
+def wide_cameras(run: Path, folder: Path) -> None:
+    model = doubled(run)
+    median, slow = np.percentile(milliseconds(onnx_call(model, model.run.examples(), folder, threads=1), 500), [50, 99])
+    show("ONNX, one thread, two 848x480 cameras", ms=median, p99_ms=slow, share_of_frame=slow / FRAME_MS, target=1 / 3)
+
+
+def command(run: Path, data: Path, dataset: Dataset, folder: Path) -> None:
+    def read(row: int) -> None:
+        dataset.read(row, dataset.cameras)
+
+    reading = {}
+    for threads in (torch.get_num_threads(), 1, torch.get_num_threads()):  # the first brings the files into memory
+        with ThreadPoolExecutor(threads) as pool:
+            began = time.perf_counter()
+            list(pool.map(read, range(len(dataset))))
+            reading[threads] = time.perf_counter() - began
+    start_up = seconds([sys.executable, "-c", "import sys, digitus; digitus.predict, digitus.load(sys.argv[1])", run])
+    whole = seconds([*DIGITUS, "predict", run, data, "--out", folder / "points.csv"])
+    for threads, spent in reading.items():
+        figures = {"s": whole, "start_up_s": start_up, "reading_s": spent, "reading_threads": threads}
+        show("digitus predict", samples=len(dataset), **figures, times_reading=(whole - start_up) / spent, target=1.5)
+
+
+def memory(call: Call, count: int) -> None:
+    held = []
+    for _ in range(10):
+        milliseconds(call, count // 10, warm_up=0)
+        held.append(psutil.Process().memory_info().rss / 1e6)
+    show("memory", calls=count, after_a_tenth_mb=held[0], most_mb=max(held), last_mb=held[-1])
+
+
+def measure(run: Path, data: Path, video: Path | None, calls: int, folder: Path) -> None:
+    model, dataset = digitus.load(run), open_dataset(data, "test")
+    samples = [dataset.read(row, model.cameras) for row in range(min(SAMPLES, len(dataset)))]
+    python, onnx = python_call(model, samples), onnx_call(model, samples, folder, torch.get_num_threads())
+    race(resnet(4 * len(model.cameras), 3 * len(model.keypoints)), {"ONNX": (onnx, 25), "Python call": (python, 12)})
+    if video:
+        wide_cameras(video, folder)
+    command(run, data, dataset, folder)
+    show("digitus --help", s=seconds([*DIGITUS, "--help"], count=5), target=0.3)
+    if calls:
+        memory(python, calls)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--video", type=Path)
+    parser.add_argument("--calls", type=int, default=0)
+    with tempfile.TemporaryDirectory() as scratch:
+        measure(**vars(parser.parse_args()), folder=Path(scratch))
