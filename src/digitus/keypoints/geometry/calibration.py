@@ -28,6 +28,12 @@ def standardise(images: Tensor) -> Tensor:
     return images.div_(images.square().mean(0).sqrt() + 0.5)
 
 
+def moving(labels: Tensor) -> Tensor:
+    """Tell which keypoints (K,) move enough to show a camera. One that stays put looks the same wherever it is put."""
+    travel = (labels - labels.nanmean(0)).abs().nanmean((0, 2)).nan_to_num()
+    return travel >= 0.15 * travel.max()
+
+
 def look(images: Tensor, where: Tensor) -> Tensor:
     """Return images (N, C, h, w) at their own spots (N, P, 2), as (N, P, C). Outside is 0."""
     return F.grid_sample(images, where[:, None], align_corners=False)[:, :, 0].mT

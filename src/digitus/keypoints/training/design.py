@@ -17,6 +17,7 @@ from digitus.keypoints.training.survey import find_follower
 
 FEW = 2000  # samples
 STRONG = 2.0  # the vigour of augmentation for few
+FOLLOWING = 4.0  # and for a subject that is cropped, and so may be at any angle
 RESNET_SIDE = 128
 RESNET_PICTURES = 2500  # that a ResNet must get through to repay its cost
 RESNET_PICTURES_A_SECOND = 100  # on two cores
@@ -36,13 +37,15 @@ def design(blueprint: Blueprint, rig: Rig, wary: bool, samples: Samples, setting
             seen = settings.epochs * samples.training if settings.epochs else 16 * DEFAULT_STEPS
         pretrained = not calibrated and (few or follower is not None) and seen > RESNET_PICTURES
     widths = Widths(wary=wary, voting=int(rig.found.sum()) > 1) if calibrated else Widths(close_up=(), wary=wary)
-    transforms = replace(blueprint.transforms, vigour=STRONG if few else 1.0)
+    transforms = replace(blueprint.transforms, vigour=FOLLOWING if follower else STRONG if few else 1.0)
     blueprint = replace(
         blueprint, transforms=transforms, widths=widths, model=FOLLOWER if follower else blueprint.model
     )
     pipeline = with_resnet(blueprint, settings) if pretrained else None
     start = "pretrained ResNet-18 features" if pipeline else "a small network from scratch"
-    log.info(f"Chose {start}, and {'strong' if few else 'light'} augmentation, for {samples.training} samples.")
+    log.info(
+        f"Chose {start}, and {'strong' if transforms.vigour > 1 else 'light'} augmentation, for {samples.training} samples."
+    )
     pipeline = pipeline or Pipeline(blueprint)
     if isinstance(pipeline.network, Follower) and follower:
         log.info(f"Camera {blueprint.views[follower[0]].name!r} is cropped to the keypoints, and is used as such.")

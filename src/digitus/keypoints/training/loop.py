@@ -151,7 +151,7 @@ class Trainer:
         self.checking = time.monotonic() - began
         self.reporting = report_seconds(answer.used.shape[1], self.checking / len(places))
         widened = torch.where(ordinary, pipeline.sigma_scale / sigma_scale, 1)
-        self.answer = answer._replace(sigma=answer.sigma * widened[:, None, None])
+        self.answer = answer._replace(sigma=answer.sigma * widened)
         return held_out
 
     def save(self, clock: Clock) -> None:

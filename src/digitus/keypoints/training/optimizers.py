@@ -11,7 +11,7 @@ from digitus.keypoints.models.network import Network
 from digitus.keypoints.training.muon import Muon
 from digitus.keypoints.training.plan import Plan
 
-CAMERA_RATE = 3e-4
+CAMERA_RATE = 1.2e-3
 
 
 def make_optimizer(network: Network, plan: Plan) -> torch.optim.Optimizer:

@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 
 from digitus.errors import InputError
-from digitus.keypoints.models.pipeline import OWN, SMALL, TRIANGULATOR
+from digitus.keypoints.models.pipeline import OWN, SMALL, TRIANGULATOR, Blueprint
 from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.training.settings import Settings
 
 DEFAULT_STEPS = 4000
 RATES = {"muon": 3e-3, "adam": 1e-3, "adamw": 1e-3, "sgd": 1e-2, "adagrad": 1e-2, "rmsprop": 1e-3}
+RESNET_RATE = 4  # times those, since its pretrained weights are that much larger than new ones
 MOMENTA = {"muon": 0.95, "adam": 0.9, "adamw": 0.9, "sgd": 0.9}
 SIDES = {TRIANGULATOR: 96, SMALL: 112}
 
@@ -25,15 +26,15 @@ class Plan:
     checks: int  # how often the held-out frames are scored
 
 
-def make_plan(settings: Settings, samples: int, views: int, precision: str, gpus: int) -> Plan:
+def make_plan(settings: Settings, blueprint: Blueprint, samples: int, precision: str, gpus: int) -> Plan:
     ours = settings.model in SIDES
     optimizer = settings.optimizer or ("muon" if ours else "adamw")
-    batch_size = settings.batch_size or (64 * gpus if gpus else 16 if views <= 4 or not ours else 8)
+    batch_size = settings.batch_size or (64 * gpus if gpus else 16 if len(blueprint.views) <= 4 or not ours else 8)
     steps = math.ceil(settings.epochs * samples / batch_size) if settings.epochs else DEFAULT_STEPS
     return Plan(
         precision,
         optimizer,
-        settings.lr or RATES[optimizer],
+        settings.lr or RATES[optimizer] * (RESNET_RATE if blueprint.widths and not blueprint.widths.glance else 1),
         MOMENTA.get(optimizer, 0.0) if settings.momentum is None else settings.momentum,
         batch_size,
         None if settings.minutes else steps,

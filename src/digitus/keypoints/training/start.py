@@ -78,7 +78,7 @@ def start(
     record = Record(
         settings=settings,
         plan=make_plan(
-            settings, samples.trained_on(settings), len(intake.views), str(accelerator.mixed_precision), gpus
+            settings, pipeline.blueprint, samples.trained_on(settings), str(accelerator.mixed_precision), gpus
         ),
         blueprint=pipeline.blueprint,
         data=dataset.digest(),

@@ -122,13 +122,14 @@ def asked_windows(views: tuple[View, ...], settings: Settings) -> list[Tensor | 
 
 def place_camera(rig: Rig, footage: Footage) -> None:
     """Find a view's camera in the whole picture, then refine it in a window around where the keypoints go."""
-    view, samples, labels, whole = footage.view, footage.samples, footage.labels, whole_picture(footage.size)
+    view, samples, whole = footage.view, footage.samples, whole_picture(footage.size)
+    labels = footage.labels[:, calibration.moving(footage.labels)]
     to_labels = torch.cat([samples.scale * torch.eye(3), samples.centre[:, None]], 1)
     hunches = calibration.own_frame_cameras(to_labels, float(footage.size[0] / footage.size[1]))
     camera, rig.likeness[view] = calibration.find_camera(footage.thumbnails(whole), labels, hunches)
     if not rig.likeness[view] > FOUND:
         return
-    known = labels[labels[..., 0].isfinite()]
+    known = footage.labels[footage.labels[..., 0].isfinite()]
 
     def window_for(to_pixels: Tensor) -> Tensor:
         return around(project(to_pixels, known), footage.size) if rig.likeness[view] > TRUSTED else whole
