@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from digitus.errors import InputError
 
 if TYPE_CHECKING:
+    from digitus.keypoints.checking.check import check
     from digitus.keypoints.compare import compare
     from digitus.keypoints.demo import demo
     from digitus.keypoints.export import export
@@ -20,6 +21,7 @@ __all__ = [
     "Fault",
     "InputError",
     "cameras",
+    "check",
     "compare",
     "demo",
     "evaluate",
@@ -34,6 +36,7 @@ HOMES = {
     "CameraWarning": "models.faults",
     "Fault": "models.faults",
     "cameras": "opencv",
+    "check": "checking.check",
     "compare": "compare",
     "demo": "demo",
     "evaluate": "inference",

@@ -5,16 +5,29 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
 
 from digitus.errors import InputError, reading
 
+OTHER_CACHE: ContextVar[Path | None] = ContextVar("cache", default=None)
+
 
 def cache_folder() -> Path:
     """Return the folder for what can be made or fetched again."""
-    return Path(os.environ.get("DIGITUS_CACHE") or platformdirs.user_cache_dir("digitus"))
+    return OTHER_CACHE.get() or Path(os.environ.get("DIGITUS_CACHE") or platformdirs.user_cache_dir("digitus"))
+
+
+@contextmanager
+def cache_in(folder: Path) -> Iterator[None]:
+    """Give this thread another cache for as long as the block runs."""
+    token = OTHER_CACHE.set(folder)
+    try:
+        yield
+    finally:
+        OTHER_CACHE.reset(token)
 
 
 def read_text(path: Path) -> str:

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import digitus
+from digitus.cli.check import check
 from digitus.cli.console import is_first_process, print_table
 from digitus.cli.options import with_options
 from digitus.cli.settings import OPTIONS
@@ -48,6 +49,9 @@ def demo(
     print(f"Held out: {described(result.held_out)}\nTest set: {described(result.test)}")
     print(f"Data: {result.data}\nRun: {result.run.folder}\nPicture: {result.picture}")
     print_report(result.run)
+
+
+app.command()(check)
 
 
 @app.command()

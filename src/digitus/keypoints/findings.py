@@ -18,7 +18,8 @@ def findings(dataset: Dataset, samples: Samples, run: Run, seconds: float = 0.3)
     cameras = (Camera(dataset, samples, run, place) for place in range(len(run.pipeline.blueprint.views)))
     return [
         *(finding for camera in cameras for finding in camera.findings()),
+        *labels.mending(dataset, samples),
         labels.misfits(dataset, samples, run, seconds),
         *labels.duplicates(dataset, samples),
-        *labels.learning(dataset, samples, run),
+        *labels.learning(samples, run),
     ]

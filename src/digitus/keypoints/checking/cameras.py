@@ -11,6 +11,7 @@ from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.data.splits import spread_out
 from digitus.keypoints.geometry.calibration import fit_depth
 from digitus.keypoints.geometry.cameras import box, grid, lift, project
+from digitus.keypoints.models.follower import Follower
 from digitus.keypoints.run import Run
 from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.survey import TRUSTED, Footage
@@ -53,6 +54,8 @@ class Camera:
             if len(self.places) < ENOUGH_TO_FIND
             else "See that the labels' frame is fixed to this camera, and that the keypoints are in its view."
         )
+        if isinstance(network := self.run.pipeline.network, Follower) and network.chosen[self.place]:
+            return Finding("ok", self.subject, "Its pictures are cropped to the keypoints, and are used as such.")
         if not self.rig.found[self.place]:
             text = f"No fixed camera explains it ({likeness}), so the model learns from its whole picture."
             return Finding("warning", self.subject, text, cure)

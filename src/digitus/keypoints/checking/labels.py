@@ -10,6 +10,7 @@ from digitus.keypoints.checking.finding import Finding, counted, some_of
 from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.metrics import MILLIMETRES, score
 from digitus.keypoints.run import Run
+from digitus.keypoints.training.labels import absurd
 from digitus.keypoints.training.samples import Samples
 
 BATCH = 16
@@ -18,7 +19,19 @@ SIGMAS = 5  # a label misfits if it is this many sigmas from the prediction,
 TYPICAL_ERRORS = 8  # and this many times as far as is typical
 
 
-def learning(dataset: Dataset, samples: Samples, run: Run) -> Iterator[Finding]:
+def mending(dataset: Dataset, samples: Samples) -> Iterator[Finding]:
+    """Say what was done to the labels before training."""
+    if samples.delay:
+        text = f"They were taken {samples.delay}. Training corrects for that."
+        yield Finding("warning", "labels", text, "Stamp frames and labels by one clock, and pair them by time.")
+    rows, keypoints = absurd(dataset.labels).nonzero()
+    if len(rows):
+        named = [f"{dataset.ids[row]} ({dataset.keypoints[k]})" for row, k in zip(rows, keypoints, strict=True)]
+        text = f"Training leaves out {counted(len(rows), 'label')} that lie far from all others: {some_of(named)}."
+        yield Finding("warning", "labels", text, "Are they in another unit? Correct them, or empty their cells.")
+
+
+def learning(samples: Samples, run: Run) -> Iterator[Finding]:
     if run.held_out is None:
         return
     guess_mm = error_of_the_mean(samples, run)

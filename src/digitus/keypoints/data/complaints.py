@@ -14,8 +14,9 @@ log = logging.getLogger(__name__)
 class Complaints:
     """Stops at the first bad file, as every command but `check` does."""
 
-    def bad(self, message: str) -> None:
-        raise InputError(message)
+    def bad(self, message: str, where: str = "") -> None:
+        """`where` names the cell that led to the file."""
+        raise InputError(where + message)
 
     def odd(self, subject: str, text: str, advice: str) -> None:
         log.warning(f"{subject}: {text} {advice}")
@@ -25,7 +26,7 @@ class Complaints:
         try:
             return read()
         except InputError as error:
-            self.bad(f"{where}{error}")
+            self.bad(str(error), where)
             return None
 
 

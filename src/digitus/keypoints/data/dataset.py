@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,6 +57,18 @@ class Dataset:
         """Return text that changes with the ids, names or labels, and not with where the files are."""
         names = ascii((self.ids, self.cameras, self.keypoints)).encode()
         return hashlib.sha256(names + self.labels.astype("<f8").tobytes()).hexdigest()[:32]
+
+    def subset(self, rows: np.ndarray) -> "Dataset":
+        """Return some rows, as far apart in time as they are here. The files stay those of the whole."""
+        return replace(
+            self,
+            ids=[self.ids[row] for row in rows],
+            labels=self.labels[rows],
+            read=lambda row, names: self.read(rows[row], names),
+            recorded=self.recorded[rows],
+            times=rows.astype(float) if self.times is None else self.times[rows],
+            groups=self.groups and [self.groups[row] for row in rows],
+        )
 
     def in_time_order(self, rows: np.ndarray) -> np.ndarray:
         """Sort rows by group, then by time."""

@@ -34,22 +34,25 @@ from digitus.keypoints.training.start import require_workable, start
 log = logging.getLogger(__name__)
 EXAMPLES = 2  # samples whose pictures the run keeps
 T = TypeVar("T")
+Keeper = Callable[[Samples, Run], None]
 
 
 def train(
-    data: str | PathLike[str],
+    data: str | PathLike[str] | Dataset,
     out: str | PathLike[str],
     *,
     config: str | PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     started: float | None = None,
+    keep: Keeper | None = None,
     **options: Any,
 ) -> Run:
     """Train a model on `data` and save it in the folder `out`.
 
     `options` are those of `Settings`, and go over those of the TOML file `config`. `model` may be an `nn.Module`,
     of which a copy is trained. `minutes` count from `started` (of `time.monotonic`), or from now.
+    `keep` is for a trial: it is given the run and its samples, and the run is not saved.
     """
     started, folder = started or time.monotonic(), Path(out)
     if resume and overwrite:
@@ -57,7 +60,7 @@ def train(
     module = copy.deepcopy(options["model"]) if isinstance(options.get("model"), nn.Module) else None
     options = merge(read_config(Path(config)) if config else {}, options | ({} if module is None else {"model": OWN}))
     if resume and (folder / DESCRIPTION).exists() and not (folder / CHECKPOINT).exists():
-        return finished(folder, open_dataset(Path(data), "train"), options, module)
+        return finished(folder, opened(data), options, module)
     checkpoint = open_checkpoint(folder) if resume else None
     settings = (
         require_same(checkpoint.record.settings, {"device": "auto"} | options, folder)
@@ -70,7 +73,7 @@ def train(
         accelerator = stack.enter_context(
             accelerated(device, choose_precision(device) if settings.mixed_precision else "no")
         )
-        dataset = open_dataset(Path(data), "train")
+        dataset = opened(data)
 
         def begin() -> Checkpoint:
             stack.enter_context(claimed(folder, overwrite, resume))
@@ -80,7 +83,11 @@ def train(
             checkpoint.record.settings = settings
             return checkpoint
 
-        return carry_out(in_first_process(begin, accelerator), dataset, module, folder, started, accelerator)
+        return carry_out(in_first_process(begin, accelerator), dataset, module, folder, started, accelerator, keep)
+
+
+def opened(data: str | PathLike[str] | Dataset) -> Dataset:
+    return data if isinstance(data, Dataset) else open_dataset(Path(data), "train")
 
 
 def budget(settings: Settings) -> float:
@@ -108,6 +115,7 @@ def carry_out(
     folder: Path,
     started: float,
     accelerator: Accelerator,
+    keep: Keeper | None,
 ) -> Run:
     """Train from a checkpoint, be it the first, and save the run."""
     record, settings = checkpoint.record, checkpoint.record.settings
@@ -117,7 +125,9 @@ def carry_out(
     trainer = Trainer(pipeline, samples, checkpoint, accelerator, folder)
     held_out = trainer.run(Clock(started - record.seconds, budget(settings)))
     run = Run(folder, pipeline.cpu().eval(), settings.label_unit, held_out, record.data, record.delay)
-    if accelerator.is_main_process:
+    if keep:
+        keep(samples, run)
+    elif accelerator.is_main_process:
         parts = ["train" if place < trainer.stepper.count else "held-out" for place in range(len(record.rows))]
         listed = list(zip([dataset.ids[row] for row in record.rows], parts, record.digests, strict=True))
         examples = samples.take(samples.present.sum(1).argsort(stable=True)[-EXAMPLES:])[0]
