@@ -147,7 +147,7 @@ def require_limits(path: Path) -> None:
         start = file.read(MAX_LINE_BYTES)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise InputError(f"{path} is a workbook or an archive. Save its table as CSV, or unpack it.")
-        lines = start.splitlines()[: LINES_ABOVE_HEADER + 1]
+        lines = re.split(b"[\r\n]+", start, maxsplit=LINES_ABOVE_HEADER + 1)[: LINES_ABOVE_HEADER + 1]
         if any(line.count(separator) >= MAX_COLUMNS for line in lines for separator in SEPARATORS.encode()):
             raise InputError(f"{path} is past the limit of {MAX_COLUMNS:,} columns. Remove those that are not needed.")
         for block in itertools.chain([start], iter(lambda: file.read(MAX_LINE_BYTES), b"")):

@@ -4,22 +4,34 @@ import torch
 
 from digitus.keypoints.checking import labels
 from digitus.keypoints.checking.cameras import Camera
+from digitus.keypoints.checking.depth import judge_depth
 from digitus.keypoints.checking.finding import Finding
 from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.run import Run
+from digitus.keypoints.training.labels import mended_labels
 from digitus.keypoints.training.samples import Samples
 
 __all__ = ["Finding", "findings"]
 
 
 @torch.inference_mode()
-def findings(dataset: Dataset, samples: Samples, run: Run, seconds: float = 0.3) -> list[Finding]:
-    """Judge the cameras and the labels, reading no file. Labels are compared with predictions for `seconds`."""
-    cameras = (Camera(dataset, samples, run, place) for place in range(len(run.pipeline.blueprint.views)))
+def findings(
+    dataset: Dataset, samples: Samples, run: Run, seconds: float = 0.3, thorough: bool = False
+) -> list[Finding]:
+    """Judge the cameras and the labels, reading no file. Labels are compared with predictions for `seconds`.
+
+    `thorough` also times each camera's depth against its colour, which takes some tenths of a second for each.
+    """
+    mended = mended_labels(dataset, samples.delay)
+    cameras = (Camera(dataset, samples, run, place, mended) for place in range(len(run.pipeline.blueprint.views)))
+    found: list[Finding] = []
+    for camera in cameras:
+        if len(camera.places):
+            found += [*camera.findings(), *judge_depth(camera, thorough)]
     return [
-        *(finding for camera in cameras for finding in camera.findings()),
+        *found,
         *labels.mending(dataset, samples),
-        labels.misfits(dataset, samples, run, seconds),
+        *labels.misfits(dataset, samples, run, seconds),
         *labels.duplicates(dataset, samples),
         *labels.learning(samples, run),
     ]

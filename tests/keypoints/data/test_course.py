@@ -1,12 +1,17 @@
 import pickle
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import digitus
 from digitus import InputError
+from digitus.keypoints.data.course import read_id
 from digitus.keypoints.data.layouts import open_dataset
 
 
@@ -32,7 +37,7 @@ def assert_holds_the_training_part(dataset, frames):
             np.testing.assert_array_equal(frame.depth, depth[row, view])
 
 
-@pytest.mark.parametrize("place", [".", "..", "train"])
+@pytest.mark.parametrize("place", [".", "..", "train", "train/X"])
 def test_folders_are_found_from_wherever_users_point(lazydata, frames, place):
     assert_holds_the_training_part(open_dataset(lazydata / place, "train"), frames)
 
@@ -105,3 +110,61 @@ def test_the_real_course_files_are_read(real_data):
     (frame,) = dataset.read(0, ["2"])
     assert (dataset.ids, frame.rgb.shape, frame.depth.shape) == (["146"], (224, 224, 3), (224, 224))
     assert open_dataset(real_data / "course", "train").labels.shape == (1, 4, 3)
+
+
+def test_capitals_and_what_macos_adds_change_nothing(lazydata, frames):
+    shutil.copytree(lazydata, lazydata.parent / "__MACOSX" / "lazydata")
+    for name in ("X/2/rgb/._0.png", "X/._3", "Y/._3.npy"):
+        (lazydata / "train" / name).write_bytes(b"\0")
+    for path in sorted(lazydata.rglob("*"), reverse=True):
+        path.rename(path.with_name(path.name.swapcase()))
+    assert_holds_the_training_part(open_dataset(lazydata.parent, "train"), frames)
+
+
+def test_view_10_comes_after_view_2(lazydata, frames):
+    for sample in (lazydata / "test" / "X").glob("[0-9]"):
+        (sample / "rgb" / "2.png").rename(sample / "rgb" / "10.png")
+        (sample / "rgb" / "1.png").rename(sample / "rgb" / "2.png")
+    (frame,) = open_dataset(lazydata, "test").read(0, ["10"])
+    np.testing.assert_array_equal(frame.rgb, frames[0][20, 2])
+    np.testing.assert_array_equal(frame.depth, frames[1][20, 2])
+
+
+def test_8_bit_depth_is_refused_in_folders(lazydata):
+    np.save(lazydata / "train/X/0/depth.npy", np.ones((3, 96, 96), np.uint8))
+    with pytest.raises(InputError, match=r"depth\.npy is 8-bit"):
+        open_dataset(lazydata, "train").read(0, ["0"])
+
+
+@pytest.mark.parametrize(
+    ("count", "views", "side", "dtype", "message"),
+    [
+        (10**9, 3, 96, torch.float32, "from 1 to 2,000,000 samples"),
+        (2, 10**6, 96, torch.float32, "cameras, past the limit"),
+        (2, 3, 10**6, torch.float32, "past the limit of 8192"),
+        (2, 3, 96, torch.uint8, "is 8-bit"),
+    ],
+)
+def test_tensors_past_the_limits_are_refused_however_small_their_file(tmp_path, count, views, side, dtype, message):
+    one = torch.ones((), dtype=dtype)
+    parts = one.expand(count, views, 3, side, side), one.expand(count, views, side, side), one.expand(count)
+    torch.save(parts, tmp_path / "trainX.pt")
+    with pytest.raises(InputError, match=message):
+        open_dataset(tmp_path, "train")
+
+
+@pytest.mark.parametrize("protocol", range(6))
+@pytest.mark.parametrize("value", ["007", "1e5", "é", 7, 70_000, 2**70])
+def test_an_id_is_read_from_any_pickle_protocol(tmp_path, protocol, value):
+    (tmp_path / "id.pkl").write_bytes(pickle.dumps(value, protocol))
+    assert read_id(tmp_path / "id.pkl") == str(value)
+
+
+@given(
+    st.binary(max_size=12) | st.builds(pickle.dumps, st.text(st.characters()) | st.lists(st.integers()) | st.floats())
+)
+def test_any_bytes_give_an_id_that_can_be_written_or_a_clear_error(tmp_path_factory, content):
+    path = tmp_path_factory.getbasetemp() / "id.pkl"
+    path.write_bytes(content)
+    with suppress(InputError):
+        assert read_id(path).encode()

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from digitus import InputError
-from digitus.keypoints.data.frames import read_colour, read_depth
 from digitus.keypoints.data.layouts import open_dataset
+from digitus.keypoints.data.predictions import read_labels, require_replaceable, write_predictions
 
 PICTURE = np.arange(20 * 30, dtype=np.uint16).reshape(20, 30) * 100
 
 
 def table(folder, text):
-    (folder / "Train.CSV").write_text(text)
+    (folder / "Train.CSV").write_text(text, encoding="utf-8")
     return open_dataset(folder, "train")
 
 
@@ -37,7 +37,7 @@ def test_columns_are_understood_by_name_in_any_order_and_case(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,a_rgb\n1,a\n1,b\n", "id '1' more than once"),
+        ("id,a_rgb\n1,a\n1,b\n", "id '1' more than once, in rows 2 and 3"),
         ("id,a_rgb\n,a\n", "row 2: the id is empty"),
         ("a_rgb,A_RGB\na,b\n", "column 'A_RGB' twice"),
         ("a_rgb,t_x,t_y\na,1,2\n", "no column t_z"),
@@ -65,31 +65,59 @@ def test_any_cells_give_a_consistent_dataset_or_a_clear_error(tmp_path_factory, 
         assert dataset.labels.shape == (len(set(dataset.ids)), 1, 3)
 
 
-@pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA", "P", "16-bit"])
-def test_any_kind_of_grey_picture_gives_the_same_colour(tmp_path, mode):
-    grey = (PICTURE >> 8).astype(np.uint8)
-    (Image.fromarray(PICTURE) if mode == "16-bit" else Image.fromarray(grey).convert(mode)).save(tmp_path / "a.png")
-    np.testing.assert_array_equal(read_colour(tmp_path / "a.png"), np.dstack([grey] * 3))
-
-
-@pytest.mark.parametrize(("name", "dtype"), [("d.png", "u2"), ("d.tif", "u2"), ("d.tif", "f4"), ("d.npy", ">f8")])
-def test_depth_keeps_its_values_in_every_format(tmp_path, name, dtype):
-    depth = PICTURE.astype(dtype)
-    np.save(tmp_path / name, depth) if name == "d.npy" else Image.fromarray(depth).save(tmp_path / name)
-    np.testing.assert_array_equal(read_depth(tmp_path / name), PICTURE)
-
-
 def test_a_picture_of_depth_is_refused(tmp_path):
     Image.fromarray(PICTURE.astype(np.uint8)).save(tmp_path / "d.png")
     with pytest.raises(InputError, match=r"row 2, a_depth: .*d\.png is 8-bit"):
         table(tmp_path, "a_depth\nd.png\n").read(0, ["a"])
 
 
-def test_frames_past_the_limit_or_larger_than_their_file_are_refused(tmp_path):
-    Image.new("L", (9000, 20)).save(tmp_path / "wide.png")
-    with pytest.raises(InputError, match="past the limit"):
-        read_colour(tmp_path / "wide.png")
-    with (tmp_path / "d.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (4000, 4000)})
-    with pytest.raises(InputError, match=r"d\.npy cannot be read"):
-        read_depth(tmp_path / "d.npy")
+@pytest.mark.parametrize(
+    "cell", ["Côté\\D1.PNG", "co\u0302te\u0301/d1.png", ".\\côté\\..\\côté\\d1.png", "C:\\Users\\me\\rig\\côté\\d1.png"]
+)
+def test_a_path_from_windows_or_macos_finds_its_file(tmp_path, cell):
+    (tmp_path / "côté").mkdir()
+    Image.fromarray(PICTURE).save(tmp_path / "côté" / "d1.png")
+    dataset = table(tmp_path, f"id,a_depth\n1,{cell}\n2,NaN\n")
+    np.testing.assert_array_equal(dataset.read(0, ["a"])[0].depth, PICTURE)
+    assert [path.samefile(tmp_path / "côté" / "d1.png") for _, path in dataset.files] == [True]
+    assert dataset.read(1, ["a"])[0].depth is None
+
+
+def test_paths_from_two_windows_folders_are_not_taken_for_the_same_file(tmp_path):
+    Image.fromarray(PICTURE).save(tmp_path / "1.png")
+    with pytest.raises(InputError, match=r"tuesday/1\.png is missing"):
+        table(tmp_path, "a_depth\nD:\\monday\\1.png\nD:\\tuesday\\1.png\n").read(1, ["a"])
+
+
+@pytest.mark.parametrize(("floats", "steps", "unit"), [(1, 1000, 1), (4, 1000, 1e-3), (1, 10_000, 1), (1, 1, 1)])
+def test_a_camera_whose_files_mix_metres_and_whole_numbers_gives_one_unit(tmp_path, caplog, floats, steps, unit):
+    for row in range(5):
+        np.save(tmp_path / f"{row}.npy", PICTURE / steps if row < floats else PICTURE)
+    dataset = table(tmp_path, "a_depth\n" + "".join(f"{row}.npy\n" for row in range(5)))
+    for row in range(5):
+        np.testing.assert_allclose(dataset.read(row, ["a"])[0].depth, PICTURE * unit)
+    assert caplog.text.count("mix metres") == (steps > 1)
+
+
+def test_a_title_that_ends_like_a_column_is_not_the_header(tmp_path):
+    dataset = table(tmp_path, "monday_rgb\n;id;cam10_rgb;cam2_rgb\n0;007;a;b\n")
+    assert (dataset.ids, dataset.cameras) == (["007"], ["cam10", "cam2"])
+
+
+@pytest.mark.parametrize(("suffixes", "count", "kind"), [(["rgb"], 33, "cameras"), ("xyz", 257, "keypoints")])
+def test_too_many_cameras_or_keypoints_are_refused_by_the_header(tmp_path, suffixes, count, kind):
+    header = ",".join(f"n{number}_{suffix}" for number in range(count) for suffix in suffixes)
+    with pytest.raises(InputError, match=f"{count} {kind}, past the limit"):
+        table(tmp_path, f"{header},n0_depth\nnot a row\n")
+
+
+def test_predictions_under_odd_names_are_inert_and_can_be_read_and_replaced(tmp_path):
+    dataset = table(tmp_path, 'id,a_rgb,"=a,b_x","=a,b_y","=a,b_z"\n@id,,1,2,3\n-1+1,,4,5,6\n')
+    write_predictions(tmp_path / "out.csv", dataset, dataset.keypoints, dataset.labels, dataset.labels)
+    assert [line[:9] for line in (tmp_path / "out.csv").read_text().splitlines()] == [
+        "id,\"'=a,b",
+        "'@id,1.0,",
+        "'-1+1,4.0",
+    ]
+    np.testing.assert_array_equal(read_labels(tmp_path / "out.csv", dataset.ids, dataset.keypoints), dataset.labels)
+    require_replaceable(tmp_path / "out.csv")

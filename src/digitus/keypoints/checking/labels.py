@@ -9,6 +9,7 @@ import torch
 from digitus.keypoints.checking.finding import Finding, counted, some_of
 from digitus.keypoints.data.dataset import Dataset
 from digitus.keypoints.metrics import MILLIMETRES, score
+from digitus.keypoints.models.faults import Fault
 from digitus.keypoints.run import Run
 from digitus.keypoints.training.labels import absurd
 from digitus.keypoints.training.samples import Samples
@@ -17,6 +18,10 @@ BATCH = 16
 LEARNT = 0.7  # of the error of always giving the mean
 SIGMAS = 5  # a label misfits if it is this many sigmas from the prediction,
 TYPICAL_ERRORS = 8  # and this many times as far as is typical
+FAULTS = {
+    Fault.STRANGE: ("does not look as it usually does", "Was it covered, moved or swapped there? Drop those frames."),
+    Fault.BGR: ("has red and blue exchanged", "Save all of its frames in one channel order."),
+}
 
 
 def mending(dataset: Dataset, samples: Samples) -> Iterator[Finding]:
@@ -27,7 +32,7 @@ def mending(dataset: Dataset, samples: Samples) -> Iterator[Finding]:
     rows, keypoints = absurd(dataset.labels).nonzero()
     if len(rows):
         named = [f"{dataset.ids[row]} ({dataset.keypoints[k]})" for row, k in zip(rows, keypoints, strict=True)]
-        text = f"Training leaves out {counted(len(rows), 'label')} that lie far from all others: {some_of(named)}."
+        text = f"Training leaves out {counted(len(rows), 'label')} lying far from all others: {some_of(named)}."
         yield Finding("warning", "labels", text, "Are they in another unit? Correct them, or empty their cells.")
 
 
@@ -35,7 +40,10 @@ def learning(samples: Samples, run: Run) -> Iterator[Finding]:
     if run.held_out is None:
         return
     guess_mm = error_of_the_mean(samples, run)
-    text = f"The held-out RMSE is {run.held_out.rmse_mm:.2f} mm. Always giving the mean has {guess_mm:.2f} mm."
+    text = (
+        f"The held-out RMSE is {run.held_out.rmse_mm:.2f} mm, against {guess_mm:.2f} mm for always giving the mean. "
+        f"Half of the points are within {run.held_out.median_mm:.2f} mm."
+    )
     if run.held_out.rmse_mm < LEARNT * guess_mm:
         yield Finding("ok", "model", text)
     else:
@@ -50,17 +58,24 @@ def error_of_the_mean(samples: Samples, run: Run) -> float:
     return score(mean.numpy(), labels[samples.training :].numpy(), run.label_unit).rmse_mm
 
 
-def misfits(dataset: Dataset, samples: Samples, run: Run, seconds: float) -> Finding:
+def misfits(dataset: Dataset, samples: Samples, run: Run, seconds: float) -> Iterator[Finding]:
     """Predict as many samples as there is time for, and name those whose labels are far off where the model is sure."""
-    deadline, errors, sigmas = time.monotonic() + seconds, [], []
+    deadline, errors, sigmas, faults = time.monotonic() + seconds, [], [], []
     order = torch.from_numpy(np.random.default_rng(0).permutation(len(samples.rows)))
     for places in order.split(BATCH):
         pictures, _, present, labels = samples.take(places)
         answer = run.pipeline.answer(pictures, present)
         errors.append((answer.points - labels * samples.scale - samples.centre).norm(dim=-1))
         sigmas.append(answer.sigma.norm(dim=-1))
+        faults.append(answer.faults)
         if time.monotonic() > deadline:
             break
+    for view, codes in zip(run.pipeline.blueprint.views, torch.cat(faults).T, strict=True):
+        for fault, (what, cure) in FAULTS.items():
+            if rows := sorted(samples.rows[order[(codes & fault).nonzero()[:, 0]].numpy()]):
+                ids = some_of([dataset.ids[row] for row in rows])
+                text = f"It {what} in {len(rows):,} of the {len(codes):,} samples compared: {ids}."
+                yield Finding("warning", f"camera {view.name}", text, cure)
     error, sigma = torch.cat(errors), torch.cat(sigmas)  # (M, K)
     far = (error > SIGMAS * sigma) & (error > TYPICAL_ERRORS * error.nanmedian())
     worst_mm, keypoints = (torch.where(far, error, 0) * MILLIMETRES[run.label_unit]).max(1)
@@ -70,9 +85,10 @@ def misfits(dataset: Dataset, samples: Samples, run: Run, seconds: float) -> Fin
     ]
     tried = f"of the {counted(len(error), 'sample')} compared"
     if not named:
-        return Finding("ok", "labels", f"None {tried} has a label that is far from what its frames show.")
-    text = f"{len(named):,} {tried} have a label far from what their frames show: {some_of(named)}."
-    return Finding("warning", "labels", text, "Look at those samples. Correct the labels, or empty their cells.")
+        yield Finding("ok", "labels", f"None {tried} has a label that is far from what its frames show.")
+        return
+    text = f"In {len(named):,} {tried}, a label is far from what the frames show: {some_of(named)}."
+    yield Finding("warning", "labels", text, "Look at those samples. Correct the labels, or empty their cells.")
 
 
 def duplicates(dataset: Dataset, samples: Samples) -> Iterator[Finding]:

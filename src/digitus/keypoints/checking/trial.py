@@ -49,11 +49,12 @@ def try_training(scan: Scan, label_unit: str, deadline: float) -> Trial:
         assert run.held_out is not None
         trial.sheet = draw_labels(dataset, samples, run)
         text = (
-            f"A trial of {seconds:.0f} s on {len(samples.rows):,} of the {len(scan.dataset):,} samples, from scratch. "
+            f"This is a trial of under {seconds:.0f} s, from scratch, on {len(samples.rows):,} of the "
+            f"{len(scan.dataset):,} samples. "
             "A full run does better."
         )
         spare = min(deadline - time.monotonic() - 1, JUDGING_SHARE * seconds)
-        trial.findings = [Finding("ok", "model", text), *findings(dataset, samples, run, spare)]
+        trial.findings = [Finding("ok", "model", text), *findings(dataset, samples, run, spare, thorough=True)]
         trial.samples, trial.cameras = len(samples.rows), run.cameras()
         trial.rmse_mm, trial.mean_rmse_mm = run.held_out.rmse_mm, error_of_the_mean(samples, run)
 

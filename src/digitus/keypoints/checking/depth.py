@@ -1,0 +1,88 @@
+"""Whether a camera's depth is of use: its holes, and whether it shows the same place and moment as the colour."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from digitus.keypoints.checking.cameras import Camera
+from digitus.keypoints.checking.finding import Finding
+from digitus.keypoints.data.splits import spread_out
+from digitus.keypoints.geometry.calibration import fit_depth
+from digitus.keypoints.geometry.cameras import box, grid, lift, project
+from digitus.keypoints.geometry.delay import find_delay
+from digitus.keypoints.training.labels import frame_times
+from digitus.keypoints.training.timing import picture_changes
+
+MANY_HOLES = 0.4
+POINTS = 1024  # to which a depth is fitted
+LAGS = (0, 1, -1, 2, -2, 3, -3, 4, 5, 6, 8)  # in rows
+CLEARLY_BETTER = 0.8  # of the misfit without a lag
+LEAST_LAG = 0.5  # frames
+
+
+def judge_depth(camera: Camera, thorough: bool) -> Iterator[Finding]:
+    if not camera.view.depth_shape:
+        return
+    footage, subject = camera.footage, camera.subject
+    share = float(
+        (footage.read(camera.rig.windows[camera.place], grid(16, 16), footage.places)[..., 3] == 0).float().mean()
+    )
+    holes = f"Where the model looks, {share:.0%} of its depth is holes."
+    if share >= MANY_HOLES:
+        cure = "See that the keypoints are within the sensor's range, and neither shiny nor black in infrared."
+        yield Finding("warning", subject, holes, cure)
+        return
+    found = bool(camera.rig.found[camera.place])
+    fitting = lag_that_fits(camera) if found else None
+    lag = (lag_of_changes(camera) if thorough else 0) or fitting
+    if lag and camera.view.rgb_shape:
+        text = f"Its depth {'lags' if lag > 0 else 'leads'} its colour by about {abs(lag):.2g} "
+        text += "frame." if abs(lag) == 1 else "frames."
+        yield Finding("warning", subject, text, "Pair each colour frame with the depth of the same moment.")
+    if found and fitting is None:
+        text = (
+            "Its depth does not fit the keypoints' distances: it is not registered to the colour, shows another "
+            "moment, or misses the keypoints. The model gains less from it."
+        )
+        yield Finding("warning", subject, text, "Align depth to colour, and save both from the same frame set.")
+    yield Finding("ok", subject, holes + (" The rest fits the keypoints' distances." if fitting == lag == 0 else ""))
+
+
+def lag_that_fits(camera: Camera) -> int | None:
+    """Return how many rows earlier the keypoints were where the depth shows them, or None if it never does."""
+    readings = dict(zip(LAGS, read_at_keypoints(camera), strict=True))
+    rows = (fit_depth(*readings[lag]) for lag in LAGS)
+    if (row := next((row for row in rows if row is not None), None)) is None:
+        return None
+    errors = {lag: (depths - lift(points) @ row).abs() for lag, (points, depths) in readings.items() if len(depths)}
+    cap = 4 * min(float(error.median()) for error in errors.values())  # what hides a keypoint has a bounded say
+    misfit = {lag: float(error.clamp(max=cap).mean()) for lag, error in errors.items()}
+    lag = min(misfit, key=misfit.__getitem__)
+    return lag if misfit[lag] < CLEARLY_BETTER * misfit.get(0, cap) else 0
+
+
+def read_at_keypoints(camera: Camera) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield for each lag the keypoints (M, 3) as they were that long before the frames, and the depth there."""
+    footage, samples, rig = camera.footage, camera.samples, camera.rig
+    earlier = (camera.positions[samples.rows[footage.places], None] - LAGS).clip(0, len(camera.positions) - 1)
+    labels = torch.from_numpy(camera.labels[camera.positions.argsort()[earlier]])  # (N, lags, K, 3)
+    points = ((labels - samples.centre) / samples.scale).float()
+    pixels = project(rig.windows[camera.place] @ rig.cameras[camera.place], points.nan_to_num())
+    dots = box(pixels, 0 * pixels).flatten(1, 2)
+    nearness = footage.read(dots, torch.zeros(1, 2), footage.places)[..., 0, 3].view(points.shape[:-1])
+    usable = (nearness > 0) & ((pixels > 0) & (pixels < footage.size)).all(-1) & points[..., 0].isfinite()
+    for lag, kept in enumerate(usable.unbind(1)):
+        yield spread_out(points[:, lag][kept], POINTS), 1 / spread_out(nearness[:, lag][kept], POINTS)
+
+
+def lag_of_changes(camera: Camera) -> float:
+    """Return by how many frames the depth changes later than the colour, or 0. It needs no camera, but a video."""
+    only, moments = slice(camera.place, camera.place + 1), frame_times(camera.dataset)[0]
+    samples = replace(camera.samples, store=camera.samples.store[:, only], present=camera.samples.present[:, only])
+    starts, changes = picture_changes(samples, camera.footage.size[None], moments)
+    if not (depth := find_delay(changes[:, 0, 1].numpy(), starts, moments, camera.labels)):
+        return 0  # which is also the answer where no delay is clear
+    lag = depth - find_delay(changes[:, 0, 0].numpy(), starts, moments, camera.labels)
+    return lag if abs(lag) >= LEAST_LAG else 0
