@@ -84,8 +84,8 @@ class Table:
                     values[index] = float(cell)
                 except ValueError:
                     if cell.strip().lower() not in NO_VALUE:
-                        message = f"{place(index)} is not a number. Correct it, or leave the cell empty."
-                        raise InputError(message) from None
+                        cure = "Write it with no unit and no thousands separator, or leave the cell empty."
+                        raise InputError(f"{place(index)} is not a number. {cure}") from None
                     values[index] = math.nan
             done += len(cells)
         if first_comma and (points or not decimal_commas):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import textwrap
 import time
 from dataclasses import asdict
@@ -42,12 +43,11 @@ def show(checkup: "Checkup") -> None:
     width = min(shutil.get_terminal_size((120, 0)).columns, 120)
 
     def say(mark: str, text: str) -> None:
-        text = "".join(letter if letter.isprintable() else "?" for letter in text)  # names must not steer the terminal
-        lines = textwrap.wrap(text, max(width - 11, 30), break_long_words=False, break_on_hyphens=False)
+        lines = textwrap.wrap(printable(text), max(width - 11, 30), break_long_words=False, break_on_hyphens=False)
         print(f"  {mark:9}" + f"\n{'':11}".join(lines))
 
     for subject in dict.fromkeys(finding.subject for finding in checkup.findings):
-        print(subject if subject.isprintable() else ascii(subject))
+        print(printable(subject))
         for finding in checkup.findings:
             if finding.subject == subject:
                 say(finding.level, finding.text)
@@ -62,3 +62,9 @@ def show(checkup: "Checkup") -> None:
     if checkup.picture:
         print(f"Picture: {checkup.picture}")
     print(checkup.verdict)
+
+
+def printable(text: str) -> str:
+    """Replace what in a user's names would steer the terminal, or what it cannot show."""
+    text, encoding = "".join(letter if letter.isprintable() else "?" for letter in text), sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "replace").decode(encoding)

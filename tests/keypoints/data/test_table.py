@@ -121,3 +121,8 @@ def test_predictions_under_odd_names_are_inert_and_can_be_read_and_replaced(tmp_
     ]
     np.testing.assert_array_equal(read_labels(tmp_path / "out.csv", dataset.ids, dataset.keypoints), dataset.labels)
     require_replaceable(tmp_path / "out.csv")
+
+
+def test_labels_are_joined_whichever_way_their_accents_are_stored(tmp_path):
+    (tmp_path / "labels.csv").write_text("id,e\u0301_x,e\u0301_y,e\u0301_z\ne\u03013,1,2,3\n", encoding="utf-8")
+    assert read_labels(tmp_path / "labels.csv", ["\xe93"], ["\xc9"]).tolist() == [[[1, 2, 3]]]

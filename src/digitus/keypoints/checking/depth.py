@@ -16,9 +16,9 @@ from digitus.keypoints.training.labels import frame_times
 from digitus.keypoints.training.timing import picture_changes
 
 MANY_HOLES = 0.4
-POINTS = 1024  # to which a depth is fitted
+POINTS = 512  # to which a depth is fitted
 LAGS = (0, 1, -1, 2, -2, 3, -3, 4, 5, 6, 8)  # in rows
-CLEARLY_BETTER = 0.8  # of the misfit without a lag
+CLEARLY_BETTER = 0.8  # of a rival's misfit
 LEAST_LAG = 0.5  # frames
 
 
@@ -26,9 +26,8 @@ def judge_depth(camera: Camera, thorough: bool) -> Iterator[Finding]:
     if not camera.view.depth_shape:
         return
     footage, subject = camera.footage, camera.subject
-    share = float(
-        (footage.read(camera.rig.windows[camera.place], grid(16, 16), footage.places)[..., 3] == 0).float().mean()
-    )
+    nearness = footage.read(camera.rig.windows[camera.place], grid(16, 16), footage.places)[..., 3]
+    share = float((nearness == 0).float().mean())
     holes = f"Where the model looks, {share:.0%} of its depth is holes."
     if share >= MANY_HOLES:
         cure = "See that the keypoints are within the sensor's range, and neither shiny nor black in infrared."
@@ -52,21 +51,25 @@ def judge_depth(camera: Camera, thorough: bool) -> Iterator[Finding]:
 
 def lag_that_fits(camera: Camera) -> int | None:
     """Return how many rows earlier the keypoints were where the depth shows them, or None if it never does."""
-    readings = dict(zip(LAGS, read_at_keypoints(camera), strict=True))
-    rows = (fit_depth(*readings[lag]) for lag in LAGS)
-    if (row := next((row for row in rows if row is not None), None)) is None:
+    unrelated = len(camera.positions) // 2  # a smooth background fits any pose, so chance has to be beaten
+    lags = (*LAGS, unrelated)
+    readings = {lag: pair for lag, pair in zip(lags, read_at_keypoints(camera, lags), strict=True) if len(pair[1])}
+    rows = [row for pair in readings.values() if (row := fit_depth(*pair)) is not None]
+    if not rows:
         return None
-    errors = {lag: (depths - lift(points) @ row).abs() for lag, (points, depths) in readings.items() if len(depths)}
-    cap = 4 * min(float(error.median()) for error in errors.values())  # what hides a keypoint has a bounded say
-    misfit = {lag: float(error.clamp(max=cap).mean()) for lag, error in errors.items()}
+    errors = {lag: (depths - torch.stack(rows) @ lift(points).T).abs() for lag, (points, depths) in readings.items()}
+    cap = 4 * min(float(error.median(1).values.min()) for error in errors.values())  # what hides a point has little say
+    misfit = {lag: float(error.clamp(max=cap).mean(1).min()) for lag, error in errors.items()}
     lag = min(misfit, key=misfit.__getitem__)
+    if misfit[lag] >= CLEARLY_BETTER * misfit.get(unrelated, cap):
+        return None
     return lag if misfit[lag] < CLEARLY_BETTER * misfit.get(0, cap) else 0
 
 
-def read_at_keypoints(camera: Camera) -> Iterator[tuple[Tensor, Tensor]]:
+def read_at_keypoints(camera: Camera, lags: tuple[int, ...]) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield for each lag the keypoints (M, 3) as they were that long before the frames, and the depth there."""
     footage, samples, rig = camera.footage, camera.samples, camera.rig
-    earlier = (camera.positions[samples.rows[footage.places], None] - LAGS).clip(0, len(camera.positions) - 1)
+    earlier = (camera.positions[samples.rows[footage.places], None] - lags) % len(camera.positions)
     labels = torch.from_numpy(camera.labels[camera.positions.argsort()[earlier]])  # (N, lags, K, 3)
     points = ((labels - samples.centre) / samples.scale).float()
     pixels = project(rig.windows[camera.place] @ rig.cameras[camera.place], points.nan_to_num())

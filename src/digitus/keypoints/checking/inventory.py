@@ -7,6 +7,7 @@ import numpy as np
 from digitus.keypoints.checking.finding import Finding, counted, some_of
 from digitus.keypoints.checking.scan import KINDS, Glimpse, Scan, size
 from digitus.keypoints.data.dataset import Dataset
+from digitus.keypoints.data.paths import fold
 from digitus.keypoints.metrics import MILLIMETRES
 
 OTHER_UNIT = 5  # a depth this many times the usual one, or that much less, is not the same scene in the same unit
@@ -92,12 +93,12 @@ def twins(scan: Scan) -> Iterator[Finding]:
 
 def compare_parts(train: Scan, test: Scan) -> Iterator[Finding]:
     """Find what would stop or mislead `predict` and `evaluate` on the test part."""
-    ours, theirs = ({name.casefold(): name for name in scan.dataset.cameras} for scan in (train, test))
+    ours, theirs = ({fold(name): name for name in scan.dataset.cameras} for scan in (train, test))
     if ours.keys() != theirs.keys():
         text = f"It has the cameras {test.dataset.cameras}, and the training part has {train.dataset.cameras}."
         yield Finding("error", "test part", text, "They are matched by name. Rename them, or add empty columns.")
     for (camera, kind), seen in train.glimpses.items():
-        if not (others := test.glimpses.get(key := (theirs.get(camera.casefold(), ""), kind))):
+        if not (others := test.glimpses.get(key := (theirs.get(fold(camera), ""), kind))):
             continue
         if (shape := test.shapes[key]) != (usual := train.shapes[camera, kind]):
             text = f"Camera {camera} gives {KINDS[kind]} of {size(shape)}, and of {size(usual)} in training."

@@ -18,7 +18,7 @@ from digitus.keypoints.checking.finding import Finding
 from digitus.keypoints.checking.labels import error_of_the_mean
 from digitus.keypoints.checking.scan import Scan
 from digitus.keypoints.data.dataset import Dataset
-from digitus.keypoints.data.splits import by_novelty
+from digitus.keypoints.data.splits import spread_out
 from digitus.keypoints.drawing import Strip, draw_sheet
 from digitus.keypoints.findings import findings
 from digitus.keypoints.run import Run
@@ -78,12 +78,11 @@ def part_to_try(scan: Scan) -> Dataset:
 
 
 def draw_labels(dataset: Dataset, samples: Samples, run: Run) -> Image.Image:
-    """Draw the labels, as training takes them, on every view of a few complete samples in different poses."""
+    """Draw the labels, as training takes them, on every view of a few of the most complete samples."""
     labels = (samples.labels * samples.scale + samples.centre).numpy()
-    order = by_novelty(labels)
     gaps = (~samples.present).sum(1).numpy() + np.isnan(labels).any((1, 2))
     names, strips = [view.name for view in run.pipeline.blueprint.views], []
-    for place in order[np.argsort(gaps[order], kind="stable")][:SHOWN]:
+    for place in spread_out(np.flatnonzero(gaps == gaps.min()), SHOWN):
         row = samples.rows[place]
         canvases = canvases_of(run.pipeline, dataset.read(row, names))
         strips.append(Strip(f"Sample {dataset.ids[row]}", canvases, labels[place]))

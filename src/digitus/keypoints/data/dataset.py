@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from digitus.errors import InputError
+from digitus.keypoints.data.paths import fold
 
 MAX_CAMERAS = 32
 MAX_KEYPOINTS = 256
@@ -93,20 +94,20 @@ def require_distinct(ids: Sequence[str], source: Path, lines: Sequence[int] = ()
 
 def find_name(name: object, cameras: Sequence[str], asker: object) -> int:
     """Return a camera's place, in any letter case."""
-    folded = [camera.casefold() for camera in cameras]
-    if str(name).casefold() not in folded:
+    folded = [fold(camera) for camera in cameras]
+    if fold(str(name)) not in folded:
         raise InputError(
             f"{asker} has a camera {name!r}, which is not among {list(cameras)}. They are matched by name."
         )
-    return folded.index(str(name).casefold())
+    return folded.index(fold(str(name)))
 
 
 def match_names(wanted: Sequence[str], offered: Sequence[str], kind: str, source: object) -> list[int]:
     """Return where each of the model's cameras or keypoints is among those offered, in any letter case."""
-    places = {name.casefold(): place for place, name in enumerate(offered)}
-    if missing := [name for name in wanted if name.casefold() not in places]:
+    places = {fold(name): place for place, name in enumerate(offered)}
+    if missing := [name for name in wanted if fold(name) not in places]:
         raise InputError(
             f"{source} lacks the model's {kind} {missing[0]!r}: it has {list(offered)}. "
             f"They are matched by name, so rename the {kind}, or give it empty columns."
         )
-    return [places[name.casefold()] for name in wanted]
+    return [places[fold(name)] for name in wanted]

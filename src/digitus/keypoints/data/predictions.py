@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -61,7 +62,8 @@ def read_labels(path: Path, ids: Sequence[str], keypoints: Sequence[str]) -> np.
         points = points[:, match_names(keypoints, names, "keypoint", path)]
     points[~np.isfinite(points).all(-1)] = np.nan
     known = read_ids(table)
-    rows = {name: row for row, name in enumerate(known)}
+    rows = {normalize("NFC", name): row for row, name in enumerate(known)}  # macOS keeps accents apart from letters
+    ids = [normalize("NFC", name) for name in ids]
     if not rows.keys() & set(ids):
         raise InputError(f"{path} has none of the data's ids, such as {ids[0]!r}. Give the labels of these samples.")
     return np.concatenate([points, np.full((1, len(keypoints), 3), np.nan)])[[rows.get(name, -1) for name in ids]]

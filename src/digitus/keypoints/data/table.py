@@ -11,7 +11,7 @@ from digitus.errors import InputError
 from digitus.keypoints.data.complaints import STRICT, Complaints
 from digitus.keypoints.data.dataset import Dataset, Frame, require_counts, require_distinct
 from digitus.keypoints.data.frames import read_colour, read_depth
-from digitus.keypoints.data.paths import Folder, moved_root
+from digitus.keypoints.data.paths import Folder, fold, moved_root
 from digitus.keypoints.data.units import DepthUnit
 from digitus.tables import NO_VALUE, Table, read_rows
 
@@ -122,7 +122,7 @@ def columns_by_name(table: Table, suffixes: tuple[str, ...]) -> dict[str, dict[s
     for column, cell in enumerate(table.header):
         if parts := split_name(cell, suffixes):
             name, suffix = parts
-            columns = found.setdefault(spellings.setdefault(name.casefold(), name), {})
+            columns = found.setdefault(spellings.setdefault(fold(name), name), {})
             if columns.setdefault(suffix, column) != column:
                 raise repeated(table, cell)
     return found
