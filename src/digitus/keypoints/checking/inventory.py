@@ -52,7 +52,7 @@ def describe_camera(scan: Scan, camera: str) -> Iterator[Finding]:
         if kind:
             holes, typical = np.mean([one.holes for one in seen.values()]), typical_of(seen)
             text += f", with no reading in {holes:.0%} of the pixels"
-            text += f", and typically {typical:.4g}{likely_unit(typical)}" if typical > 0 else ""
+            text += f", and typically {figure(typical)}{likely_unit(typical)}" if typical > 0 else ""
         dropped = 1 - recorded[:, kind].mean()
         text += f". {counted(int(np.sum(~recorded[:, kind])), 'frame')} dropped." if dropped else "."
         if dropped > MANY_DROPPED:
@@ -73,7 +73,7 @@ def oddities(scan: Scan, subject: str, kind: int, seen: dict[int, Glimpse]) -> I
     if kind:
         usual = typical_of(seen)
         rows = [row for row, one in seen.items() if max(one.typical / usual, usual / one.typical) > OTHER_UNIT]
-        yield from warn(rows, f"depth is far from the usual {usual:.4g}", "Save all of a camera's depth in one unit.")
+        yield from warn(rows, f"depth is far from the usual {figure(usual)}", "Save all of a camera's depth in one unit.")
     firsts: dict[bytes, int] = {}
     earlier = {row: firsts.setdefault(one.digest, row) for row, one in seen.items() if not one.blank}
     stuck = [row for row, first in earlier.items() if first != row and content(scan, first) != content(scan, row)]
@@ -118,6 +118,10 @@ def content(scan: Scan, row: int) -> frozenset[bytes]:
 
 def typical_of(seen: dict[int, Glimpse]) -> float:
     return float(np.median([one.typical for one in seen.values() if one.typical > 0] or [np.nan]))
+
+
+def figure(depth: float) -> str:
+    return f"{depth:,.0f}" if depth >= 100 else f"{depth:.3g}"
 
 
 def likely_unit(depth: float) -> str:

@@ -17,7 +17,7 @@ from digitus.keypoints.training.samples import Samples
 BATCH = 16
 LEARNT = 0.7  # of the error of always giving the mean
 SIGMAS = 5  # a label misfits if it is this many sigmas from the prediction,
-TYPICAL_ERRORS = 8  # and this many times as far as is typical
+TYPICAL_ERRORS = 8, 40  # and further than the labels' spread, kept between these multiples of the typical error
 FAULTS = {
     Fault.STRANGE: ("does not look as it usually does", "Was it covered, moved or swapped there? Drop those frames."),
     Fault.BGR: ("has red and blue exchanged", "Save all of its frames in one channel order."),
@@ -77,7 +77,8 @@ def misfits(dataset: Dataset, samples: Samples, run: Run, seconds: float) -> Ite
                 text = f"It {what} in {len(rows):,} of the {len(codes):,} samples compared: {ids}."
                 yield Finding("warning", f"camera {view.name}", text, cure)
     error, sigma = torch.cat(errors), torch.cat(sigmas)  # (M, K)
-    far = (error > SIGMAS * sigma) & (error > TYPICAL_ERRORS * error.nanmedian())
+    gross = samples.scale.clamp(*(times * error.nanmedian() for times in TYPICAL_ERRORS))
+    far = (error > SIGMAS * sigma) & (error > gross)
     worst_mm, keypoints = (torch.where(far, error, 0) * MILLIMETRES[run.label_unit]).max(1)
     named = [
         f"{dataset.ids[samples.rows[order[n]]]} ({dataset.keypoints[keypoints[n]]}, {worst_mm[n]:.0f} mm)"
@@ -88,7 +89,7 @@ def misfits(dataset: Dataset, samples: Samples, run: Run, seconds: float) -> Ite
         yield Finding("ok", "labels", f"None {tried} has a label that is far from what its frames show.")
         return
     text = f"In {len(named):,} {tried}, a label is far from what the frames show: {some_of(named)}."
-    yield Finding("warning", "labels", text, "Look at those samples. Correct the labels, or empty their cells.")
+    yield Finding("warning", "labels", text, "Look at those samples. Where the label is wrong, correct or empty it.")
 
 
 def duplicates(dataset: Dataset, samples: Samples) -> Iterator[Finding]:
