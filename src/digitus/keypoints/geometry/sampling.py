@@ -26,6 +26,7 @@ def sample(pictures: Tensor, sizes: Tensor, warps: Tensor, spots: Tensor, blende
             values = torch.cat([blend(as_planes(some), where, blended) for some, where in parts])
         else:
             values = blend(as_planes(pictures), pixels, blended)
+        values = values.permute(0, 2, 3, 1)  # in memory, the channels stay apart
     else:  # this touches only the pixels that are needed
         first = torch.arange(batch * views, device=pictures.device, dtype=torch.int32)[:, None] * (height * width)
         values = pictures.reshape(-1, channels).index_select(0, (first + nearest(pixels, height, width)).flatten())
@@ -44,15 +45,15 @@ def nearest(pixels: Tensor, height: int, width: int) -> Tensor:
 
 
 def blend(planes: Tensor, pixels: Tensor, blended: int) -> Tensor:
-    """Return planes (N, C, height, width) at pixels (N, W, 2, P), as (N, W, P, C)."""
+    """Return planes (N, C, height, width) at pixels (N, W, 2, P), as (N, C, W, P)."""
     _, channels, height, width = planes.shape
     half_pixel = torch.stack([planes.new_full((1,), 1 / length) for length in (width, height)])
     values = bilinear(planes, pixels * (2 * half_pixel) + (half_pixel - 1))
-    if blended < channels:
-        places = nearest(pixels, height, width).long()[:, None].expand(-1, channels - blended, -1)
-        picked = planes[:, blended:].flatten(2).gather(2, places).unflatten(2, values.shape[2:])
-        values = torch.cat([values[:, :blended], picked], 1)
-    return values.permute(0, 2, 3, 1).contiguous()
+    if blended == channels:
+        return values
+    places = nearest(pixels, height, width).long()[:, None].expand(-1, channels - blended, -1)
+    picked = planes[:, blended:].flatten(2).gather(2, places).unflatten(2, values.shape[2:])
+    return torch.cat([values[:, :blended], picked], 1)
 
 
 def bilinear(planes: Tensor, where: Tensor) -> Tensor:

@@ -64,8 +64,13 @@ def as_images(values: Tensor, gain: Tensor, bias: Tensor, side: int) -> Tensor:
 
     They apply to the square root, which spends more of the range on a black hand.
     """
-    gain, bias = (  # along a whole row, so that the arithmetic is vectorised
-        part.unsqueeze(-2).expand(*part.shape[:-1], side, 4).reshape(*part.shape[:-1], 1, -1) for part in (gain, bias)
-    )
-    rows = values.view(*values.shape[:-2], side, side * 4).sqrt().mul_(gain).add_(bias).clamp_(-3, 3)
-    return rows.view(-1, side, side, 4).permute(0, 3, 1, 2)
+
+    def scaled(runs: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        return runs.sqrt().mul_(gain).add_(bias).clamp_(-3, 3)
+
+    # Only long runs of memory are vectorised: whole planes where the channels lie apart, and else whole rows.
+    if values.stride(-1) > 1:
+        planes = scaled(values.mT, gain.unsqueeze(-1), bias.unsqueeze(-1))
+        return planes.reshape(-1, 4, side, side).contiguous(memory_format=torch.channels_last)
+    rows = values.view(*values.shape[:-2], side, side * 4)
+    return scaled(rows, *(part.tile(side).unsqueeze(-2) for part in (gain, bias))).view(-1, side, side, 4).movedim(3, 1)
