@@ -22,6 +22,7 @@ from torch import nn
 import digitus
 from digitus import grid
 from digitus.keypoints import demo
+from digitus.keypoints.checking import trial
 from digitus.keypoints.demo_scene import FINGERS
 from digitus.keypoints.tensors import packed
 from digitus.keypoints.training import design, start
@@ -133,6 +134,7 @@ def desk(paperwork, scene, run, onnx_file, lazydata, brief_training, tmp_path, m
 
     monkeypatch.setattr(training, "train", train_aside)
     monkeypatch.setattr(grid, "expand", lambda *given: expand(*given)[:1])
+    monkeypatch.setattr(trial, "MOST_ROWS", trial.STRETCHES)
     for name, value in {"TRAIN": 20, "TEST": 2, "SIDE": 48}.items():
         monkeypatch.setattr(demo, name, value)
 
