@@ -6,8 +6,8 @@ best    the best public recipe for the course's data, cut to fit the time: a pre
 views   the same on every view at half size, with depth, features concatenated
 small   a small CNN from scratch on every view at half size, whose head keeps position
 
-All get bfloat16, channels-last, a schedule and light augmentation, which the public entries did not have. It shares
-no code with digitus, and prints its RMSE on the test set in the labels' unit.
+All get channels-last, a schedule, light augmentation, and bfloat16 where the processor has it, which the public entries
+did not. It shares no code with digitus, and prints its RMSE on the test set in the labels' unit.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from torch import Tensor, nn
 
 FORMS = ("best", "views", "small")
 BATCH = 16
+BFLOAT16 = torch.cpu._is_avx512_bf16_supported()  # emulating it would cripple the peer
 
 
 def shrink(bgr: np.ndarray, depth: np.ndarray | None, side: int) -> np.ndarray:
@@ -105,8 +106,8 @@ class Regressor(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         images = frames.permute(0, 1, 4, 2, 3).flatten(0, 1).contiguous(memory_format=torch.channels_last)
-        with torch.autocast("cpu", torch.bfloat16):
-            features = self.body(images)
+        with torch.autocast("cpu", torch.bfloat16, BFLOAT16):
+            features = self.body(images if BFLOAT16 else images.float())
         return self.head(features.float().reshape(len(frames), -1))
 
 

@@ -43,9 +43,8 @@ def design(blueprint: Blueprint, rig: Rig, wary: bool, samples: Samples, setting
     )
     pipeline = with_resnet(blueprint, settings) if pretrained else None
     start = "pretrained ResNet-18 features" if pipeline else "a small network from scratch"
-    log.info(
-        f"Chose {start}, and {'strong' if transforms.vigour > 1 else 'light'} augmentation, for {samples.training} samples."
-    )
+    strength = "strong" if transforms.vigour > 1 else "light"
+    log.info(f"Chose {start}, and {strength} augmentation, for {samples.training} samples.")
     pipeline = pipeline or Pipeline(blueprint)
     if isinstance(pipeline.network, Follower) and follower:
         log.info(f"Camera {blueprint.views[follower[0]].name!r} is cropped to the keypoints, and is used as such.")
