@@ -7,6 +7,7 @@ sets of other rigs, whose frames are stretched to this one's size.
 """
 
 import argparse
+import json
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,8 +21,6 @@ import digitus
 from digitus.keypoints.data.dataset import Frame
 from digitus.keypoints.metrics import MILLIMETRES
 
-FIELD_OF_VIEW = 36  # degrees, from top to bottom, as on the rigs
-
 Change = Callable[[int, list[Frame]], list[Frame]]  # of one sample's frames, given its row
 
 
@@ -29,16 +28,20 @@ def each(frame: Frame, colour: Callable, depth: Callable) -> Frame:
     return Frame(*(None if one is None else change(one) for one, change in zip(frame, (colour, depth), strict=False)))
 
 
-def turned(frame: Frame, degrees: float) -> Frame:
-    def warp(picture: np.ndarray, blend: int) -> np.ndarray:
-        height, width = picture.shape[:2]
-        focal = height / 2 / np.tan(np.radians(FIELD_OF_VIEW / 2))
-        lens = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
-        turn = Rotation.from_rotvec(np.array([2, -2, 1]) / 3 * degrees, degrees=True).as_matrix()
-        matrix = lens @ turn @ np.linalg.inv(lens)
-        return cv2.warpPerspective(picture, matrix, (width, height), None, blend, cv2.BORDER_REPLICATE)
+def turned(frame: Frame, camera: np.ndarray, degrees: float) -> Frame:
+    """Return what a camera (3, 4) sees after it has turned about its centre. Depth is along its new axis."""
+    lens = cv2.decomposeProjectionMatrix(camera)[0]
+    turn = Rotation.from_rotvec(np.array([2, -2, 1]) / 3 * degrees, degrees=True).as_matrix()
+    matrix = lens @ turn @ np.linalg.inv(lens)
 
-    return each(frame, lambda rgb: warp(rgb, cv2.INTER_CUBIC), lambda depth: warp(depth, cv2.INTER_NEAREST))
+    def warp(picture: np.ndarray, blend: int) -> np.ndarray:
+        return cv2.warpPerspective(picture, matrix, picture.shape[1::-1], None, blend, cv2.BORDER_REPLICATE)
+
+    def along_new_axis(depth: np.ndarray) -> np.ndarray:
+        rows, columns = np.indices(depth.shape)
+        return warp(depth * (matrix[2, 0] * columns + matrix[2, 1] * rows + matrix[2, 2]), cv2.INTER_NEAREST)
+
+    return each(frame, lambda rgb: warp(rgb, cv2.INTER_CUBIC), along_new_axis)
 
 
 def stretched(frame: Frame, like: Frame) -> Frame:
@@ -50,7 +53,9 @@ def stretched(frame: Frame, like: Frame) -> Frame:
     return each(like, fit(frame.rgb), fit(frame.depth))
 
 
-def faults(samples: list[list[Frame]], cameras: list[str], others: list[Path]) -> Iterator[tuple[str, Change]]:
+def faults(
+    samples: list[list[Frame]], cameras: list[str], data: Path, others: list[Path]
+) -> Iterator[tuple[str, Change]]:
     def last(change: Callable[[int, Frame], Frame]) -> Change:
         return lambda row, frames: [*frames[:-1], change(row, frames[-1])]
 
@@ -67,8 +72,11 @@ def faults(samples: list[list[Frame]], cameras: list[str], others: list[Path]) -
         yield "frozen", last(lambda row, _: samples[row - len(samples) // 2][-1])
         yield "last two swapped", lambda _, f: [*f[:-2], stretched(f[-1], f[-2]), stretched(f[-2], f[-1])]
     yield "covered", last(lambda _, frame: each(frame, dark, np.zeros_like))
-    yield "bumped by 2°", last(lambda _, frame: turned(frame, 2))
-    yield "moved by 10°", last(lambda _, frame: turned(frame, 10))
+    if (data / "true_cameras.json").exists():
+        matrices = np.array(json.loads((data / "true_cameras.json").read_text()))
+        for v, name in enumerate(cameras):
+            yield f"{name} bumped by 2°", lambda _, f, v=v: [*f[:v], turned(f[v], matrices[v], 2), *f[v + 1 :]]
+        yield "moved by 10°", last(lambda _, frame: turned(frame, matrices[-1], 10))
     yield "all dimmer and warmer", every(lambda rgb: (rgb * [0.7, 0.62, 0.55]).astype(np.uint8), np.asarray)
     yield "all BGR", every(lambda rgb: rgb[..., ::-1], np.asarray)
     yield "all depth over 1000", every(np.asarray, lambda depth: depth / 1000)
@@ -88,7 +96,7 @@ def main(run: Path, data: Path, others: list[Path], samples: int) -> None:
     frames = [dataset.read(row, model.cameras) for row in rows]
     warnings.simplefilter("ignore", digitus.CameraWarning)
     print("| Fault | RMSE (mm) | Median distance | Within two sigma | Noticed | Cameras used |")
-    for name, change in faults(frames, model.cameras, others):
+    for name, change in faults(frames, model.cameras, data, others):
         changed = (dict(zip(model.cameras, change(*sample), strict=True)) for sample in enumerate(frames))
         seen = [model.predict(*({c: f[kind] for c, f in one.items()} for kind in (0, 1))) for one in changed]
         points, sigma, used, found = (

@@ -123,8 +123,9 @@ def read_recording(folder: Path, robot: Robot, options: argparse.Namespace) -> l
     if lead not in streams:
         raise InputError(f"{folder} has no folder {lead}. Give a recording: {LOG}, and a folder for each camera.")
     moments, leaders = streams[lead]
-    if (period := np.median(np.diff(moments))) < 2e-4:
-        raise InputError(f"{folder / lead} runs at {1 / period:.3g} Hz, too fast for a camera. Check --time-unit.")
+    if not 2e-4 <= (period := np.median(np.diff(moments))) <= 3600:
+        pace = "fast" if period < 1 else "slow"
+        raise InputError(f"{folder / lead} runs at {1 / period:.3g} Hz, too {pace} for a camera. Check --time-unit.")
     joints = joints_at(moments, folder / LOG, robot, options)
     labels = np.array([robot.locate({name: joints[name][row] for name in joints}) for row in range(len(moments))])
     if not (labelled := np.isfinite(labels).any((1, 2)).sum()):

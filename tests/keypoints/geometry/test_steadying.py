@@ -53,7 +53,9 @@ def test_a_bump_after_training_is_measured_to_a_fraction_of_a_pixel(bump, pixels
 
 
 def test_a_frame_of_another_room_is_left_as_it_is():
-    torch.testing.assert_close(trained(0)(shoot([(0, 0, 0)], room=1)[0])[0, 0], torch.eye(3), atol=1e-4, rtol=0)
+    motion, match = trained(0)(shoot([(0, 0, 0)], room=1)[0])
+    torch.testing.assert_close(motion[0, 0], torch.eye(3), atol=1e-4, rtol=0)
+    assert match < 0.3
 
 
 def test_a_view_without_a_static_background_is_not_steadied():

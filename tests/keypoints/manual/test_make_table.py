@@ -130,7 +130,7 @@ def test_each_row_has_the_nearest_frames_or_none(record, make, tmp_path):
         ({"degrees": True}, [], "'knuckle' goes far past its limits of 0 to 1.5. Is it in degrees"),
         ({"edit": lambda ms, row: [*row[:3], 1000 * row[3], row[4]]}, [], "Log it in metres"),
         ({"log_unit": 1e9}, [], "covers none of the frames"),
-        ({}, ["--time-unit", "s"], "covers none of the frames"),
+        ({}, ["--time-unit", "s"], "too slow for a camera. Check --time-unit"),
         ({"top_rgb": [0, 0.01]}, [], "too fast for a camera. Check --time-unit"),
         ({}, ["--tip", "thumb"], "each of the joints ['unlogged']"),
         ({}, ["--base", "table"], "has no link 'table'"),

@@ -49,7 +49,7 @@ def test_frames_that_do_not_go_with_their_labels_give_no_camera(edited, scene, t
 def test_without_any_camera_the_direct_guess_still_learns(scene, frames, tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "FOUND", 1)
     monkeypatch.setenv("DIGITUS_CACHE", str(tmp_path / "cache"))
-    run = digitus.train(scene, tmp_path / "run", epochs=15)
+    run = digitus.train(scene, tmp_path / "run", epochs=15, pretrained=False, resize=48)
     assert not any(camera["matrix"] for camera in run.cameras())
     assert run.held_out.rmse_mm < 0.3 * rmse_of_the_mean_mm(frames[2])
 
@@ -123,7 +123,7 @@ def test_the_label_unit_changes_only_what_is_printed(edited, tmp_path):
         {"optimizer": "adamw", "loss": "huber", "mixed_precision": False},
         {"optimizer": "sgd", "momentum": 0.95, "lr": 0.05},
         {"optimizer": "adagrad", "schedule": "constant"},
-        {"optimizer": "rmsprop", "loss": "l1", "crop": "auto"},
+        {"optimizer": "rmsprop", "loss": "l1", "crop": "auto", "lr": 3e-4},
     ],
     ids=lambda options: options["optimizer"],
 )

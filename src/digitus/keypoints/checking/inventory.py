@@ -73,7 +73,8 @@ def oddities(scan: Scan, subject: str, kind: int, seen: dict[int, Glimpse]) -> I
     if kind:
         usual = typical_of(seen)
         rows = [row for row, one in seen.items() if max(one.typical / usual, usual / one.typical) > OTHER_UNIT]
-        yield from warn(rows, f"depth is far from the usual {figure(usual)}", "Save all of a camera's depth in one unit.")
+        cure = "Save all of a camera's depth in one unit."
+        yield from warn(rows, f"depth is far from the usual {figure(usual)}", cure)
     firsts: dict[bytes, int] = {}
     earlier = {row: firsts.setdefault(one.digest, row) for row, one in seen.items() if not one.blank}
     stuck = [row for row, first in earlier.items() if first != row and content(scan, first) != content(scan, row)]
