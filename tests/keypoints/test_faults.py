@@ -101,3 +101,18 @@ def test_predict_counts_the_samples_with_each_fault_and_keeps_their_rows(command
     status, output, error = command("predict", run.folder, table, "--out", tmp_path / "points.csv")
     assert status == 0 and "24 rows" in output
     assert "In 3 of 24 samples: Camera 'left' does not look as it did" in error
+
+
+def test_a_keypoint_that_is_mistaken_for_another_leaves_neither_confident(model, frames, monkeypatch):
+    network, forward = model.run.pipeline.network, model.run.pipeline.network.forward
+
+    def mistaken(*inputs):
+        verdict = forward(*inputs)
+        verdict.points.mean[:, 3] = verdict.points.mean[:, 0]
+        return verdict
+
+    before = model.predict(*frames[:2])
+    monkeypatch.setattr(network, "forward", mistaken)
+    seen = model.predict(*frames[:2])
+    np.testing.assert_allclose(seen.sigma[0, [0, 3]], model.predict(0 * frames[0][0], {}).sigma[[0, 3]])
+    np.testing.assert_array_equal(seen.sigma[:, 1], before.sigma[:, 1])

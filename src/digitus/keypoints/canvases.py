@@ -11,6 +11,7 @@ from torch import Tensor
 from digitus.keypoints.data.dataset import Frame
 from digitus.keypoints.geometry.cameras import NEAREST, project
 from digitus.keypoints.geometry.following import framed
+from digitus.keypoints.geometry.pinhole import Pinhole, fit_pinhole
 from digitus.keypoints.models.follower import Follower
 from digitus.keypoints.models.intake import gather
 from digitus.keypoints.models.pipeline import Pipeline, steady
@@ -88,6 +89,13 @@ class Projector:
         from_labels[:3] = torch.cat([torch.eye(3), -self.centre[:, None]], 1) / self.scale
         camera = self.rig.windows[place].double() @ self.rig.cameras[place].detach().double()
         return (onward.double() @ camera @ from_labels).numpy()
+
+    def pinhole(self, place: int) -> Pinhole | None:
+        """Return the ordinary camera that is nearest to a view's, in the pixels of raw frames."""
+        view = self.views[place]
+        if (matrix := self.camera(place, view.to_raw)) is None:
+            return None
+        return fit_pinhole(matrix, view.raw_shape[::-1], self.centre.double().numpy(), float(self.scale))
 
     def raw(self, frames: Sequence[Frame], motion: Tensor, *poses: np.ndarray) -> list[Canvas]:
         """Return canvases of one sample's frames as the cameras gave them, whose motion is (V, 3, 3)."""

@@ -10,7 +10,8 @@ import numpy as np
 
 from digitus.errors import InputError, reading
 from digitus.files import atomic
-from digitus.keypoints.geometry.pinhole import Pinhole, fit_pinhole
+from digitus.keypoints.canvases import Projector
+from digitus.keypoints.geometry.pinhole import Pinhole
 from digitus.keypoints.run import Run, open_run
 from digitus.outputs import check_output
 
@@ -39,12 +40,8 @@ def cameras(run: str | PathLike[str] | Run, out: str | PathLike[str]) -> dict[st
 
 
 def pinholes(run: Run) -> dict[str, Pinhole]:
-    centre, spread = run.pipeline.centre.double().numpy(), float(run.pipeline.scale)
-    return {
-        camera["name"]: fit_pinhole(np.array(camera["matrix"]), camera["size"], centre, spread)
-        for camera in run.cameras()
-        if camera["matrix"]
-    }
+    projector = Projector.of(run.pipeline)
+    return {view.name: found for place, view in enumerate(projector.views) if (found := projector.pinhole(place))}
 
 
 def write_cameras(path: Path, run: Run, found: dict[str, Pinhole]) -> None:

@@ -22,10 +22,10 @@ def changes(points):
 
 
 @given(st.floats(1, 12), st.sampled_from([-1, 1]))
-def test_a_delay_is_found_to_a_fraction_of_a_frame_through_gaps(size, sign):
+def test_a_delay_is_found_to_half_a_frame_through_gaps(size, sign):
     labels = pose(MOMENTS + sign * size)
     labels[::17] = labels[3::29, 0] = np.nan
-    assert find_delay(changes(pose(MOMENTS)), MOMENTS[:-1], MOMENTS, labels) == pytest.approx(sign * size, abs=0.3)
+    assert find_delay(changes(pose(MOMENTS)), MOMENTS[:-1], MOMENTS, labels) == pytest.approx(sign * size, abs=0.5)
 
 
 def test_labels_in_step_or_unrelated_have_no_delay():

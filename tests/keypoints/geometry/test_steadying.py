@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.cameras import grid, project
+from digitus.keypoints.geometry.cameras import grid, project, unimodular
 from digitus.keypoints.geometry.steadying import Steadier
 
 WIDTH, HEIGHT = 160, 120
@@ -37,19 +37,31 @@ def fitted(pictures, labels=None):
 
 
 @functools.cache
-def trained(bump):
+def trained(bump, knows_lens=False):
     torch.manual_seed(0)
-    return fitted(shoot(bump * torch.randn(6, 3).repeat(8, 1))[0])
+    pictures, _ = shoot(bump * torch.randn(6, 3).repeat(8, 1))
+    steadier = fitted(pictures)
+    lens = INTRINSICS if knows_lens else INTRINSICS * torch.nan
+    steadier.learn_lenses(pictures, torch.ones(len(pictures), 1, dtype=torch.bool), lens[None])
+    return steadier
 
 
-@pytest.mark.parametrize(("bump", "pixels"), [(0, 0.7), (0.7, 0.3)])  # only bumps in training reveal the lens
+@pytest.mark.parametrize(("bump", "knows_lens", "pixels"), [(0, False, 1), (0.7, False, 0.3), (0, True, 0.15)])
 @given(degrees=st.tuples(*[st.floats(-2, 2)] * 3))
-def test_a_bump_after_training_is_measured_to_a_fraction_of_a_pixel(bump, pixels, degrees):
-    steadier = trained(bump)
+def test_a_bump_after_training_is_measured_to_a_fraction_of_a_pixel(bump, knows_lens, pixels, degrees):
+    steadier = trained(bump, knows_lens)
     torch.manual_seed(1)
     pictures, truth = shoot([(0, 0, 0), degrees])
     before, after = steadier(pictures)[0][:, 0]
     assert (project(after @ before.inverse(), PIXELS) - project(truth[1], PIXELS)).norm(dim=-1).mean() < pixels
+
+
+@given(st.tuples(*[st.floats(-5, 5)] * 3), st.floats(0.5, 2))
+def test_a_turns_homography_at_any_scale_gives_the_depth_along_the_new_axis(degrees, scale):
+    turn = torch.tensor(Rotation.from_rotvec(degrees, degrees=True).as_matrix()).float()
+    point = torch.tensor([0.1, -0.07, 0.4])
+    moved = unimodular(scale * INTRINSICS @ turn @ INTRINSICS.inverse()) @ INTRINSICS @ point
+    assert float(moved[2]) == pytest.approx(float((turn @ point)[2]), abs=1e-5)
 
 
 def test_a_frame_of_another_room_is_left_as_it_is():

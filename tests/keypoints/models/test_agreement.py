@@ -32,3 +32,10 @@ def test_a_view_that_is_not_counted_has_no_vote():
     points[2] = 1
     votes = vote(sightings_of(points), torch.tensor([[True, True, False]]))
     assert not (votes.outvoted | votes.disputed).any()
+
+
+def test_one_keypoint_that_a_view_has_missed_is_no_case_against_it():
+    points = torch.zeros(3, 4, 3)
+    points[2, 0] = 5
+    votes = vote(sightings_of(points), torch.ones(1, 3, dtype=torch.bool))
+    assert not (votes.outvoted | votes.disputed).any()

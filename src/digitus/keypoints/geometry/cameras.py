@@ -40,6 +40,12 @@ def dehomogenised(lifted: Tensor, axis: int) -> Tensor:
     return pixels / depth.clamp(min=NEAREST)
 
 
+def unimodular(homography: Tensor) -> Tensor:
+    """Scale homographies to a determinant of 1. The last row of a turn's then gives the new depth over the old."""
+    first, second, third = homography.split(1, -2)
+    return homography / (torch.linalg.cross(first, second) * third).sum(-1, keepdim=True) ** (1 / 3)
+
+
 def box(centre: Tensor, half_size: Tensor) -> Tensor:
     """Return the homographies that put the square [-1, 1]² on these boxes (..., 2)."""
     upper = torch.cat([half_size[..., None] * torch.eye(2, device=centre.device), centre[..., None]], -1)

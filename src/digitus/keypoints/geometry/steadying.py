@@ -16,6 +16,8 @@ SEARCH = 0.12  # the largest shift that is looked for, as a share of the picture
 CLIP = 0.1  # of a texture's residual: whatever covers a spot has a bounded say
 STATIC_MATCH = 0.7  # a background that usually correlates less than this with its template is not static
 LOST_MATCH = 0.3  # a frame that correlates less than this does not show the background, and is left as it is
+SLACK = 1e-3  # by which a motion is expected to differ from a turn
+EDGE = 3  # of a texture's pixels, where the blur is one-sided, so that a spot looks different once it has moved inwards
 USUAL_FOCAL = 2.5  # in half heights of the picture
 
 
@@ -34,6 +36,7 @@ class Level(nn.Module):
         super().__init__()
         self.steps, self.rejecting = steps, rejecting  # the last `rejecting` steps ignore spots that are covered
         views, count = len(sizes), min(SPOTS, int((sizes.amax(0) // 8 * 8 // shrink).prod()))
+        self.extent = sizes.minimum(sizes.amax(0) // 8 * 8) / shrink  # of each view's own part of a texture
         difference = torch.tensor([1.0, -1.0]).view(2, 1, 1, 1)
         # The narrow blur and the wide lie side by side, so that two products make both and take their difference.
         across = blurs(sizes[:, 0], shrink, band).permute(1, 3, 0, 2).flatten(2)  # (V, in, 2 × out)
@@ -79,7 +82,9 @@ class Level(nn.Module):
         """
         height, width = template.shape[1:]
         slope = torch.stack(torch.gradient(template, spacing=[2 / width, 2 / height], dim=[2, 1]), -1).flatten(1, 2)
-        weights = 1 / variance.flatten(1)
+        weights = 1 / (variance.flatten(1) + 3e-5)
+        places = (grid(height, width) + 1) * torch.tensor([width, height]) / 2
+        weights = weights * torch.where(((places > EDGE) & (places < self.extent[:, None] - EDGE)).all(-1), 1, 1e-3)
         best = (slope.square().sum(-1) * weights).topk(self.spots.shape[1]).indices  # (V, P)
         self.spots = grid(height, width)[best]
         self.values, self.weights = template.flatten(1).gather(1, best), weights.gather(1, best)
@@ -143,31 +148,43 @@ class Steadier(nn.Module):
 
     def fit(self, pictures: Tensor, present: Tensor, labels: Tensor) -> None:
         """Learn the backgrounds from some training frames, and which views have one that is static."""
-        coarse, fine = map(torch.cat, zip(*map(self.textures, pictures.split(8)), strict=True))
-        absent = torch.where(present, 0, torch.nan)[..., None, None]
+        coarse, fine, absent = self.study(pictures, present)
         unusual = (coarse - (coarse + absent).nanmedian(0).values).abs() + absent
         typical = unusual.mean((2, 3)).nan_to_num(torch.inf).argmin(0), torch.arange(pictures.shape[1])
         usual = torch.tensor([USUAL_FOCAL * self.height / self.width, USUAL_FOCAL])
-        prior = turning(usual, slack=1e-3)
+        prior = turning(centred(usual), SLACK)
         for level, texture in ((self.coarse, coarse), (self.fine, fine)):  # a median of bumped frames is a blur
             level.fit(texture[typical], torch.full_like(texture[0], 0.01), prior)
         self.pattern = F.avg_pool2d(coarse[typical].clamp(-CLIP, CLIP), 2)
 
         def improve(motion: Tensor, fine_prior: Tensor) -> Tensor:
             template, spread = background(coarse, motion, absent)
-            self.coarse.fit(template, spread + 3e-5, prior)
+            self.coarse.fit(template, spread, prior)
             self.pattern = F.avg_pool2d(template.clamp(-CLIP, CLIP) / (spread + 1e-3), 2)
-            template, spread = background(fine, motion, absent)
-            return self.fine.fit(template, spread + 3e-5, fine_prior)
+            return self.fine.fit(*background(fine, motion, absent), fine_prior)
 
         for slack in (1e-3, 1e-2, 5e-2):
-            noise = improve(self.register(coarse, fine)[0], turning(usual, slack))
+            noise = improve(self.register(coarse, fine)[0], turning(centred(usual), slack))
         motion, match = self.register(coarse, fine)
         focal = focal_lengths(motion * (present & (match > STATIC_MATCH))[..., None], noise, usual)
-        improve(motion, turning(focal, slack=1e-3))
+        improve(motion, turning(centred(focal), SLACK))
         for view, rows in enumerate(present.T):
             static = bool(rows.any()) and match[rows, view].median() > STATIC_MATCH
             self.enabled[view] = static and not follows(motion[rows, view], labels[rows])
+
+    def learn_lenses(self, pictures: Tensor, present: Tensor, lenses: Tensor) -> None:
+        """Expect the turns of these intrinsics (V, 3, 3), in pixels. A view whose are NaN stays as it is."""
+        coarse, fine, absent = self.study(pictures, present)
+        known, before = lenses.isfinite().all((1, 2)), dict(self.fine.named_buffers())
+        lenses = self.unframe @ torch.where(known[:, None, None], lenses, self.frame)
+        self.fine.fit(*background(fine, self.register(coarse, fine)[0], absent), turning(lenses, SLACK))
+        for name, values in self.fine.named_buffers():
+            values[~known] = before[name][~known]
+
+    def study(self, pictures: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the two textures of many pictures, and a term that is NaN for those that are absent, and else 0."""
+        coarse, fine = map(torch.cat, zip(*map(self.textures, pictures.split(8)), strict=True))
+        return coarse, fine, torch.where(present, 0, torch.nan)[..., None, None]
 
 
 def homography(motion: Tensor) -> Tensor:
@@ -197,14 +214,18 @@ def background(textures: Tensor, motion: Tensor, absent: Tensor) -> tuple[Tensor
     return template, F.max_pool2d((aligned - template).square().nanmean(0).nan_to_num(1), 3, 1, 1)
 
 
-def turning(focal: Tensor, slack: float) -> Tensor:
-    """Return the covariance (..., 8, 8) of the motions of a camera with these focal lengths (..., 2) that turns.
+def centred(focal: Tensor) -> Tensor:
+    return lift(focal).diag_embed()
+
+
+def turning(lens: Tensor, slack: float) -> Tensor:
+    """Return the covariance (..., 8, 8) of the motions of a camera with these intrinsics (..., 3, 3) that turns.
 
     Three angles stand for eight numbers, which keeps the estimate true far from the little background that there is.
     """
-    scale = lift(focal).double()[..., None, :]
-    eye = torch.eye(3, dtype=torch.float64)
-    turns = (scale[..., None] * torch.linalg.cross(eye[None], eye[:, None]) / scale[..., None, :]).flatten(-2)[..., :8]
+    lens, eye = lens.double().unsqueeze(-3), torch.eye(3, dtype=torch.float64)
+    turns = lens @ torch.linalg.cross(eye[None], eye[:, None]) @ lens.inverse()
+    turns = (turns - turns[..., 2:, 2:] * eye).flatten(-2)[..., :8]
     return 0.1**2 * turns.mT @ turns + slack**2 * torch.eye(8)
 
 
@@ -213,7 +234,7 @@ def focal_lengths(motion: Tensor, noise: Tensor, usual: Tensor) -> Tensor:
     change = grid(41, 41).double()  # of the focal length and of the pixels' shape, in logs
     candidates = usual * (change @ torch.tensor([[1.2, 1.2], [0.6, 0]]).double()).exp()
     scatter = torch.einsum("nvi,nvj->vij", motion, motion).double() / len(motion)
-    precision = (turning(candidates, slack=3e-4)[:, None] + noise).inverse()  # (candidates, V, 8, 8)
+    precision = (turning(centred(candidates), slack=3e-4)[:, None] + noise).inverse()  # (candidates, V, 8, 8)
     misfit = (precision * scatter).sum((2, 3)) + 0.1 * change.square().sum(1, keepdim=True)
     return candidates[misfit.argmin(0)]
 

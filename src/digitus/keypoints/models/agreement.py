@@ -11,6 +11,7 @@ from digitus.keypoints.geometry.triangulation import distances, triangulate
 from digitus.keypoints.models.fusion import Sightings
 
 LEAST_LIMIT = math.log(4**2)  # discord is the log of a mean square, in sigmas
+LEAD = 1.0  # the most that one keypoint counts for above the median one
 MARGIN = math.log(1.6**2)
 
 
@@ -40,7 +41,8 @@ def vote(sightings: Sightings, counted: Tensor, limit: Tensor | float = LEAST_LI
     nowhere = both.new_zeros(len(both), keypoints, 3)
     points, _ = triangulate(both, weights, nowhere, nowhere[..., :1] + 1e-3)
     misfit = (distances(both, points).square() * weights).sum((1, 3)) / planes
-    discord = (misfit + 1).log().topk((keypoints + 1) // 2).values.mean(-1).view(-1, views, views)
+    worst = (misfit + 1).log().topk((keypoints + 1) // 2).values
+    discord = worst.minimum(worst[:, -1:] + LEAD).mean(-1).view(-1, views, views)
     compared = counted[:, None] & counted[..., None]
     against = compared & (discord > limit)
     friends = (compared & ~against).sum(-1)  # itself among them

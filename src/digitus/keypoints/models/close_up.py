@@ -59,12 +59,13 @@ def aim(rig: Rig, centres: Tensor) -> Tensor:
     return cameras[:, None] @ torch.cat([sides, lift(centres)[:, None, ..., None].expand_as(sides[..., :1])], -1)
 
 
-def relative_depth(rig: Rig, depth: Tensor) -> tuple[Tensor, Tensor]:
+def relative_depth(rig: Rig, depth: Tensor, stretch: Tensor) -> tuple[Tensor, Tensor]:
     """Return the gain and bias that turn the root of nearness into how far a reading lies before `depth` (B, V, K, 1).
 
-    Both are 0 in a view whose depth does not fit its camera, as when it lags the colour.
+    A camera that has turned reads depth along its new axis, which is `stretch` times as much. Both are 0 in a view
+    whose depth does not fit its camera, as when it lags the colour.
     """
     slope = rig.depth_rows[:, None, :3].square().sum(-1, keepdim=True).sqrt()
-    expected = (depth * slope + rig.depth_rows[:, None, 3:]).clamp(min=1 / 255).rsqrt()
+    expected = ((depth * slope + rig.depth_rows[:, None, 3:]) * stretch).clamp(min=1 / 255).rsqrt()
     gain = (slope > 0) * 3 / (expected**3 * slope.clamp(min=1e-9) * rig.radius)
     return gain, -expected * gain

@@ -22,6 +22,7 @@ from digitus.keypoints.models.trunks import backbone
 from digitus.keypoints.models.view import View
 
 TRIANGULATOR, FOLLOWER, SMALL, OWN = "triangulator", "follower", "small", "own"  # any other model is one of timm's
+CLASH = 0.6  # of the least distance between two keypoints in training, which only a mistake comes under
 STILL = 2**-13  # the spread that is given to a coordinate which never moved in training
 
 
@@ -54,6 +55,7 @@ class Pipeline(nn.Module):
     sigma_scale: Tensor
     label_mean: Tensor
     label_spread: Tensor
+    least_apart: Tensor
 
     def __init__(self, blueprint: Blueprint, module: nn.Module | None = None, pretrained: bool = False) -> None:
         super().__init__()
@@ -67,6 +69,14 @@ class Pipeline(nn.Module):
         self.register_buffer("sigma_scale", torch.ones(()))  # measured on the held-out frames
         for name in ("label_mean", "label_spread"):  # what is known without looking
             self.register_buffer(name, torch.zeros(len(blueprint.keypoints), 3), persistent=blueprint.watchful)
+        self.register_buffer("least_apart", torch.zeros(2 * [len(blueprint.keypoints)]), persistent=blueprint.watchful)
+
+    def learn_labels(self, labels: Tensor) -> None:
+        """Note from the training labels (N, K, 3) where the keypoints go, and how near each two can come."""
+        self.label_mean = labels.nanmean(0)
+        self.label_spread = (labels - self.label_mean).square().nanmean(0).sqrt().clamp(min=STILL)
+        nearest = [(labels - one[:, None]).norm(dim=-1).nan_to_num(torch.inf).amin(0) for one in labels.unbind(1)]
+        self.least_apart = CLASH * torch.stack(nearest).nan_to_num(posinf=0)
 
     def forward(self, rgb: Sequence[Tensor | None], depth: Sequence[Tensor | None], present: Tensor) -> Answer:
         """Take each camera's colour (B, H, W, 3) uint8 and depth (B, H, W) float32, and who is present (B, V)."""
@@ -82,6 +92,8 @@ class Pipeline(nn.Module):
         found = self.network(pictures, motion, believed)
         used, points, faults = found.used, found.points.mean, faults + found.faults
         sigma = torch.maximum(found.points.log_sigma.exp() * self.sigma_scale, found.doubt)
+        clashing = ((points[:, None] - points[:, :, None]).square().sum(-1) < self.least_apart.square()).any(-1, True)
+        sigma = torch.maximum(sigma, clashing * self.label_spread)  # one of the two was mistaken for the other
         if not self.network.copes:
             lacking = (~used | (faults >= Fault.DEPTH)).any(1)[:, None, None]
             sigma = torch.maximum(sigma, lacking * self.label_spread)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from digitus.keypoints.geometry.cameras import grid, project
+from digitus.keypoints.geometry.cameras import grid, project, unimodular
 from digitus.keypoints.geometry.sampling import sample
 from digitus.keypoints.geometry.triangulation import distances
 from digitus.keypoints.models import close_up
@@ -86,11 +86,12 @@ class Triangulator(Glancer):
             to_window = to_window @ jitter(depth[..., 0], turn=0.3 * self.transforms.vigour, shift=shove[..., :2])
             depth = depth + rig.radius * shove[..., 2:]
         spots = grid(close_up.SIDE, close_up.SIDE, pictures.device)
-        values = sample(pictures, rig.sizes, (motion @ rig.windows)[:, :, None] @ to_window, spots, blended=4)
+        warps = (unimodular(motion) @ rig.windows)[:, :, None] @ to_window
+        values = sample(pictures, rig.sizes, warps, spots, blended=4)
         colour_gain, colour_bias = (
             part[:, None, :3].expand(*depth.shape[:3], 3) for part in (1 / rig.deviation, -rig.mean / rig.deviation)
         )
-        depth_gain, depth_bias = close_up.relative_depth(rig, depth)
+        depth_gain, depth_bias = close_up.relative_depth(rig, depth, warps[..., 2, 2:] / to_window[..., 2, 2:])
         gain = torch.cat([colour_gain, depth_gain], -1) * exposure[:, :, None]
         bias = torch.cat([colour_bias, depth_bias], -1)
         return as_images(recolour(values, self.transforms, self.training), gain, bias, close_up.SIDE), to_window, depth

@@ -24,11 +24,12 @@ from digitus.keypoints.run import DESCRIPTION, HISTORY, write_history
 from digitus.keypoints.training.checkpoint import Checkpoint
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.optimizers import memory_of
+from digitus.keypoints.training.preparation import sharpen_steadying
 from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.steps import Stepper
 from digitus.keypoints.training.threads import ThreadTuner
 
-CLOSING_SECONDS = 1.0  # for leaving Python
+CLOSING_SECONDS = 1.3  # for the lenses, and for leaving Python
 SETTLING = 96  # held-out samples that the limits on novelty and discord come from
 FEWEST_STEPS = 10
 REPORT_SECONDS = 0.5
@@ -86,7 +87,12 @@ class Trainer:
                 if stop:
                     raise StoppedError(f"Stopped at {record.done:.0%}. The same command with --resume goes on.")
         progress.report("Training", 1)
-        return self.check(clock) if leading else None
+        if not leading:
+            return None
+        self.recent()  # cameras that have diverged cannot be fitted
+        sharpen_steadying(self.pipeline, self.stepper.samples)
+        self.pipeline.to(self.accelerator.device)
+        return self.check(clock)
 
     def agree(self, done: float, stop: bool) -> tuple[float, bool]:
         """Give every process the same progress, and the same answer to whether to stop."""

@@ -5,16 +5,18 @@ import time
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from digitus import progress
 from digitus.errors import InputError
+from digitus.keypoints.canvases import Projector
 from digitus.keypoints.data.cache import FEWEST, Entry, cached
 from digitus.keypoints.data.dataset import Dataset, find_name
 from digitus.keypoints.data.decoding import in_threads
 from digitus.keypoints.data.splits import by_novelty, split, spread_out
 from digitus.keypoints.geometry.steadying import Steadier
 from digitus.keypoints.models.intake import Intake
-from digitus.keypoints.models.pipeline import TRIANGULATOR, steady
+from digitus.keypoints.models.pipeline import TRIANGULATOR, Pipeline, steady
 from digitus.keypoints.models.view import View, measure_view
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.samples import Samples, select
@@ -96,13 +98,30 @@ def steady_samples(
         samples.motion.copy_(noted.pop("motion"))
         steadier.load_state_dict(noted)
     else:
-        pictures, _, present, labels = samples.take(spread_out(torch.arange(samples.training), BACKGROUND_FRAMES))
-        steadier.fit(pictures, present, labels)
+        steadier.fit(*backgrounds(samples))
         if steadier.enabled.any():
             kept = measure_motion(steadier, samples, order, deadline)
         if len(kept) == len(order):
             note.write(steadier.state_dict() | {"motion": samples.motion})
     return steadier if steadier.enabled.any() else None, np.sort(kept)
+
+
+def backgrounds(samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the pictures that the steadier learns from, who is present in them, and their labels."""
+    pictures, _, present, labels = samples.take(spread_out(torch.arange(samples.training), BACKGROUND_FRAMES))
+    return pictures.cpu(), present.cpu(), labels.cpu()
+
+
+def sharpen_steadying(pipeline: Pipeline, samples: Samples) -> None:
+    """Tell the steadier of the lenses that training has found. The pipeline is left on the CPU."""
+    projector, lenses = Projector.of(pipeline.cpu()), torch.full((len(pipeline.blueprint.views), 3, 3), torch.nan)
+    if pipeline.steadier is None:
+        return
+    for place, view in enumerate(projector.views):
+        if pipeline.steadier.enabled[place] and (pinhole := projector.pinhole(place)) and pinhole.credible:
+            lenses[place] = view.to_raw.inverse() @ torch.from_numpy(pinhole.intrinsics).float()
+    if lenses.isfinite().any():
+        pipeline.steadier.learn_lenses(*backgrounds(samples)[:2], lenses)
 
 
 def measure_motion(steadier: Steadier, samples: Samples, order: np.ndarray, deadline: float) -> np.ndarray:

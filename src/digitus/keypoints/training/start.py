@@ -15,7 +15,7 @@ from digitus.keypoints.geometry.steadying import Steadier
 from digitus.keypoints.metrics import MILLIMETRES
 from digitus.keypoints.models.intake import Intake
 from digitus.keypoints.models.lookout import Lookout
-from digitus.keypoints.models.pipeline import FOLLOWER, OWN, SMALL, STILL, TRIANGULATOR, Blueprint, Pipeline, steady
+from digitus.keypoints.models.pipeline import FOLLOWER, OWN, SMALL, TRIANGULATOR, Blueprint, Pipeline, steady
 from digitus.keypoints.models.regressor import Regressor
 from digitus.keypoints.models.trunks import require_backbone
 from digitus.keypoints.training.checkpoint import Checkpoint, Record
@@ -64,9 +64,7 @@ def start(
         pipeline = Pipeline(blueprint, module, bool(settings.pretrained))
     pipeline.steadier, pipeline.lookout, pipeline.network.rig = steadier, lookout, rig
     pipeline.centre, pipeline.scale = samples.centre, samples.scale
-    labels = samples.labels[: samples.training]
-    pipeline.label_mean = labels.nanmean(0)
-    pipeline.label_spread = (labels - pipeline.label_mean).square().nanmean(0).sqrt().clamp(min=STILL)
+    pipeline.learn_labels(samples.labels[: samples.training])
     if isinstance(pipeline.network, Regressor):
         if settings.target == "mm":
             pipeline.network.gain = 1 / (MILLIMETRES[settings.label_unit] * samples.scale)
