@@ -2,6 +2,7 @@
 
 import csv
 
+import huggingface_hub
 import numpy as np
 import pytest
 import timm
@@ -98,7 +99,8 @@ def test_pictures_cropped_to_their_subject_are_learned_without_a_network(followe
     def offline(*arguments, **options):
         raise OSError("no route to the hub")
 
-    monkeypatch.setattr(timm, "create_model", offline)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", offline)
     monkeypatch.setattr(design, "RESNET_PICTURES", 0)
     run = digitus.train(followed, tmp_path, epochs=15, resize=48)
     assert "starts from scratch" in caplog.text and "no route to the hub" in caplog.text

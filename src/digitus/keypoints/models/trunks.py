@@ -36,11 +36,21 @@ def backbone(name: str, channels: int, outputs: int, pretrained: bool) -> nn.Mod
     # timm starts each residual branch at zero, and torchvision, which published recipes use, does not.
     extra = {"zero_init_last": False} if timm.models.is_model_in_modules(name, ["resnet"]) else {}
     try:
+        if pretrained and name == RESNET:
+            require_hub(f"timm/{name}", "model.safetensors")
         body = timm.create_model(name, pretrained, in_chans=channels, num_classes=outputs, **extra)  # type: ignore[arg-type]
     except Exception as error:  # the hub's client raises many kinds
         fix = "Check the network, or give --no-pretrained." if pretrained else "Choose another --model."
         raise InputError(f"{name} cannot be built: {str(error).partition(chr(10))[0]}. {fix}") from error
     return body
+
+
+def require_hub(repository: str, file: str) -> None:
+    """Fail at once where a file cannot be had. The hub's client would retry for most of a minute of a timed run."""
+    import huggingface_hub as hub
+
+    if not hub.try_to_load_from_cache(repository, file):
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, file), timeout=5)
 
 
 def require_backbone(name: str) -> None:
