@@ -8,7 +8,7 @@ from torchvision.transforms import functional as reference
 
 import digitus
 from digitus.keypoints.geometry.cameras import project
-from digitus.keypoints.models.transforms import jitter, undo
+from digitus.keypoints.models.transforms import jitter, paste_scraps, shuffle_hues, undo
 
 
 class Spy(nn.Module):
@@ -85,3 +85,23 @@ def test_a_jitter_can_be_undone(seed):
     torch.manual_seed(seed)
     spots, moves = torch.randn(5, 3, 2), jitter(torch.empty(5), 3, 0.5, torch.randn(5, 2), flip=True)
     torch.testing.assert_close(undo(moves, project(moves, spots)), spots, atol=1e-5, rtol=0)
+
+
+@given(st.integers(0, 1000))
+def test_other_hues_keep_brightness_depth_and_greys(seed):
+    torch.manual_seed(seed)
+    values = 120 + 10 * torch.rand(4, 2, 9, 4)
+    values[:, :, 0, :3] = 77
+    mixed = shuffle_hues(values)
+    torch.testing.assert_close(mixed[..., :3].sum(-1), values[..., :3].sum(-1))
+    torch.testing.assert_close((mixed[..., 3], mixed[:, :, 0]), (values[..., 3], values[:, :, 0]))
+    assert (mixed - values).abs().max() > 0.1
+
+
+def test_a_scrap_is_a_small_box_of_another_image():
+    torch.manual_seed(0)
+    images = torch.arange(200.0).view(-1, 1, 1, 1).expand(-1, 4, 48, 48)
+    changed = (paste_scraps(images) != images).all(1)
+    areas = changed.sum((1, 2))
+    assert torch.equal(areas, changed.any(1).sum(1) * changed.any(2).sum(1))
+    assert 70 < (areas > 0).sum() < 130 and areas.max() <= 13 * 13

@@ -6,11 +6,13 @@ import huggingface_hub
 import numpy as np
 import pytest
 import timm
+import torch
 from PIL import Image
 
 import digitus
 from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.demo_scene import CAMERAS, FOCAL, camera_matrix
+from digitus.keypoints.models import triangulator
 from digitus.keypoints.training import design
 from digitus.keypoints.training.labels import absurd, frame_times
 
@@ -54,6 +56,13 @@ def test_only_labels_beyond_a_gap_are_absurd():
     assert np.argwhere(absurd(labels)).tolist() == [[5, 1]]
 
 
+def test_a_video_counts_by_its_moves_and_not_by_its_frames():
+    poses = torch.randn(200, 4, 3, generator=torch.Generator().manual_seed(0))
+    glides = poses[:-1, None].lerp(poses[1:, None], torch.arange(30.0).view(-1, 1, 1) / 30).flatten(0, 1)
+    assert design.distinct_poses(poses) == design.distinct_poses(poses.repeat_interleave(30, 0)) == 200
+    assert 200 < design.distinct_poses(glides) < 600
+
+
 def test_times_are_counted_in_frames_and_recordings_are_kept_apart(edited):
     table = edited(lambda n, row: row | {"group": "ba"[n // 3], "time": [0, 0.1, 0.3][n % 3] / 2 + 7}, count=6)
     moments, period = frame_times(open_dataset(table, "train"))
@@ -61,7 +70,9 @@ def test_times_are_counted_in_frames_and_recordings_are_kept_apart(edited):
     assert moments[0] > moments[5] + 100
 
 
-def test_many_keypoints_take_turns_and_may_be_constant_or_out_of_view(edited, tmp_path):
+def test_many_keypoints_take_turns_and_may_be_constant_or_out_of_view(edited, tmp_path, monkeypatch):
+    monkeypatch.setattr(triangulator, "PATCHES", 16)
+
     def more(_, row):
         mixes = {
             f"m{i}_{a}": float(row[f"index_{a}"]) * (1 - i / 9) + float(row[f"ring_{a}"]) * i / 9

@@ -10,8 +10,8 @@ from digitus.keypoints.models.faults import Fault
 from digitus.keypoints.models.glance import Glance, Glanced
 from digitus.keypoints.models.layers import full_precision
 from digitus.keypoints.models.network import Network, Verdict
-from digitus.keypoints.models.transforms import Transforms, as_images, jitter, noise
-from digitus.keypoints.models.trunks import plain_trunk, resnet_trunk
+from digitus.keypoints.models.transforms import Transforms, as_images, jitter, noise, paste_scraps, shuffle_hues
+from digitus.keypoints.models.trunks import plain_trunk, residual_trunk, resnet_trunk
 
 NO_DEPTH = 0.03  # how often training hides a view's depth, and how often every view's
 TAIL = 10  # in sigmas: past this, an error is more likely a wrong label than a hard sample
@@ -26,12 +26,14 @@ class Widths:
     judge: int = 64
     wary: bool = False  # whether it judges by its features if a picture is familiar
     voting: bool = False  # whether the views may outvote one another
+    residual: bool = False  # which of our own trunks the glance has
 
 
 class Glancer(Network):
     def __init__(self, sizes: Tensor, transforms: Transforms, keypoints: int, widths: Widths, pretrained: bool) -> None:
         super().__init__(sizes, transforms)
-        trunk = plain_trunk(*widths.glance) if widths.glance else resnet_trunk(pretrained)
+        own_trunk = residual_trunk if widths.residual else plain_trunk
+        trunk = own_trunk(*widths.glance) if widths.glance else resnet_trunk(pretrained)
         self.glance = Glance(len(sizes), keypoints, transforms.side, trunk)
         self.familiarity = Familiarity(len(sizes), trunk.middle) if widths.wary else None
 
@@ -66,7 +68,10 @@ class Glancer(Network):
         with full_precision(pictures):
             moved, exposure = self.augmentation(present)
             values = self.cut_out(pictures, motion @ rig.windows @ moved, smooth=not self.training)  # aliasing is noise
+            cluttered = self.training and self.transforms.clutter
+            values = shuffle_hues(values) if cluttered else values
             images = as_images(values, exposure / rig.deviation, -rig.mean / rig.deviation, self.transforms.side)
+            images = paste_scraps(images).contiguous(memory_format=torch.channels_last) if cluttered else images
         glanced = self.glance(images, moved)
         if self.training and self.familiarity is not None:
             with full_precision(pictures):

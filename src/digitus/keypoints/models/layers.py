@@ -47,6 +47,11 @@ def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> Block:
     return Block(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
+class Residual(nn.Sequential):
+    def forward(self, images: Tensor) -> Tensor:
+        return images + super().forward(images)
+
+
 def fold(module: nn.Module) -> None:
     """Make a module quicker at predicting with the weights that it has now, until it trains or loads others."""
     for block in module.eval().modules():

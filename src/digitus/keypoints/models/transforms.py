@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+from digitus.keypoints.geometry.cameras import cells
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -18,6 +21,7 @@ class Transforms:
     contrast: tuple[float, float] | None = None  # a range in training, and its middle when predicting
     flip: bool = False
     vigour: float = 1.0  # of the turns and zooms in training
+    clutter: bool = False  # whether training changes hues and pastes scraps, so that few poses are not learned by rote
     bgr: bool = False  # whether training shows some pictures as BGR, since the lookout could not tell
 
 
@@ -36,6 +40,23 @@ def recolour(values: Tensor, transforms: Transforms, training: bool) -> Tensor:
             colour = (mean + factor * (colour - mean)).clamp(0, 255)
         values[..., :3] = colour
     return values
+
+
+def shuffle_hues(values: Tensor) -> Tensor:
+    """Mix the colours of each picture (B, V, P, 4) at random, some hardly and some wholly. Greys stay as they are."""
+    like = values[..., :1, :1]
+    tint = F.pad(torch.eye(3, device=like.device) - 1 / 3, (0, 1, 0, 1))
+    change = tint @ (torch.randn_like(like.expand(-1, -1, 4, 4)) * torch.rand_like(like)) @ tint
+    return (values @ (torch.eye(4, device=like.device) + change)).clamp_(min=0)
+
+
+def paste_scraps(images: Tensor) -> Tensor:
+    """Cover a small box of half of the images (N, C, side, side) with what another shows there."""
+    like, side = images[:, 0, 0, 0], images.shape[-1]
+    centre, half = 0.6 * noise(like, 2, 1), 0.17 + 0.08 * noise(like, 2, 1)
+    across, down = ((cells(side, like.device) - centre).abs() < half * (noise(like, 1, 1) > 0)).unbind(1)
+    covered = (down[:, :, None] & across[:, None]).unsqueeze(1)
+    return torch.where(covered, images[torch.randperm(len(images), device=like.device)], images)
 
 
 def noise(like: Tensor, *more: int) -> Tensor:

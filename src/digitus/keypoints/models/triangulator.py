@@ -17,7 +17,7 @@ from digitus.keypoints.models.network import Points, Verdict, penalty
 from digitus.keypoints.models.transforms import Transforms, as_images, jitter, noise, recolour, undo
 
 LOST = 0.12  # how often training leaves a view out of the fusion, so that a lost camera is no surprise
-PATCHES = 16  # that training cuts from a sample; with more views and keypoints, the keypoints take turns
+PATCHES = 64  # that training cuts from a sample; with more views and keypoints, the keypoints take turns
 
 
 class Triangulator(Glancer):

@@ -1,11 +1,11 @@
-"""Stacks of convolutions: a small one of our own, and timm's."""
+"""Stacks of convolutions: small ones of our own, and timm's."""
 
 from typing import NamedTuple
 
 from torch import nn
 
 from digitus.errors import InputError
-from digitus.keypoints.models.layers import conv
+from digitus.keypoints.models.layers import Residual, conv
 
 RESNET = "resnet18.a1_in1k"
 STAGES = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3")
@@ -18,7 +18,15 @@ class Trunk(NamedTuple):
     coarse: int
 
 
+def residual_trunk(fine: int, middle: int, coarse: int) -> Trunk:
+    """Most of its work is at the coarsest scale, which is where one finger is told from another."""
+    stem = nn.Sequential(conv(4, fine, 4, 4), conv(fine, middle, 2, 2), conv(middle, middle))
+    deep = nn.Sequential(conv(middle, coarse, 3, 2), *(Residual(conv(coarse, coarse)) for _ in range(3)))
+    return Trunk(stem, deep, middle, coarse)
+
+
 def plain_trunk(fine: int, middle: int, coarse: int) -> Trunk:
+    """The trunk of runs of format 1."""
     stem = nn.Sequential(conv(4, fine, 4, 4), conv(fine, fine), conv(fine, middle, 3, 2), conv(middle, middle))
     deep = nn.Sequential(conv(middle, coarse, 3, 2), conv(coarse, coarse), conv(coarse, coarse))
     return Trunk(stem, deep, middle, coarse)

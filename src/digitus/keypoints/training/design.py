@@ -4,20 +4,23 @@ import logging
 import time
 from dataclasses import replace
 
+from torch import Tensor
+
 from digitus.errors import InputError
 from digitus.keypoints.models.follower import Follower
 from digitus.keypoints.models.glancer import Widths
 from digitus.keypoints.models.pipeline import FOLLOWER, Blueprint, Pipeline
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.training.clock import Clock
-from digitus.keypoints.training.plan import DEFAULT_STEPS
+from digitus.keypoints.training.plan import DEFAULT_STEPS, MANY_VIEWS
 from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.settings import Settings
 from digitus.keypoints.training.survey import find_follower
 
-FEW = 2000  # samples
+FEW = 2000  # distinct poses
 STRONG = 2.0  # the vigour of augmentation for few
 FOLLOWING = 4.0  # and for a subject that is cropped, and so may be at any angle
+CROWDED_SIDE = 64  # with many views, more steps are worth more than a sharper glance
 RESNET_SIDE = 128
 RESNET_PICTURES = 2500  # that a ResNet must get through to repay its cost
 RESNET_PICTURES_A_SECOND = 100  # on two cores
@@ -27,7 +30,8 @@ log = logging.getLogger(__name__)
 
 def design(blueprint: Blueprint, rig: Rig, wary: bool, samples: Samples, settings: Settings, clock: Clock) -> Pipeline:
     """Complete the blueprint, say what was chosen, and build it."""
-    calibrated, few = bool(rig.found.any()), samples.training < FEW
+    poses = distinct_poses(samples.labels[: samples.training])
+    calibrated, few = bool(rig.found.any()), poses < FEW
     follower = None if calibrated or settings.crop != "auto" else find_follower(samples, rig.sizes)
     pretrained = settings.pretrained
     if pretrained is None:
@@ -36,21 +40,34 @@ def design(blueprint: Blueprint, rig: Rig, wary: bool, samples: Samples, setting
         else:
             seen = settings.epochs * samples.training if settings.epochs else 16 * DEFAULT_STEPS
         pretrained = not calibrated and (few or follower is not None) and seen > RESNET_PICTURES
-    widths = Widths(wary=wary, voting=int(rig.found.sum()) > 1) if calibrated else Widths(close_up=(), wary=wary)
-    transforms = replace(blueprint.transforms, vigour=FOLLOWING if follower else STRONG if few else 1.0)
+    widths = Widths(wary=wary, voting=int(rig.found.sum()) > 1, residual=True)
+    widths = widths if calibrated else replace(widths, close_up=())
+    vigour = FOLLOWING if follower else STRONG if few else 1.0
+    side = settings.resize or (
+        CROWDED_SIDE if calibrated and len(rig.found) > MANY_VIEWS else blueprint.transforms.side
+    )
+    transforms = replace(blueprint.transforms, side=side, vigour=vigour, clutter=few and calibrated and not wary)
     blueprint = replace(
         blueprint, transforms=transforms, widths=widths, model=FOLLOWER if follower else blueprint.model
     )
     pipeline = with_resnet(blueprint, settings) if pretrained else None
     start = "pretrained ResNet-18 features" if pipeline else "a small network from scratch"
     strength = "strong" if transforms.vigour > 1 else "light"
-    log.info(f"Chose {start}, and {strength} augmentation, for {samples.training} samples.")
+    log.info(f"Chose {start}, and {strength} augmentation, for about {poses} distinct poses.")
     pipeline = pipeline or Pipeline(blueprint)
     if isinstance(pipeline.network, Follower) and follower:
         log.info(f"Camera {blueprint.views[follower[0]].name!r} is cropped to the keypoints, and is used as such.")
         labels = samples.labels[: samples.training]
         pipeline.network.fit(*follower, labels[labels.isfinite().all((1, 2))])
     return pipeline
+
+
+def distinct_poses(labels: Tensor) -> int:
+    """Count labels (N, K, 3) in time order, of which each counts as far as it has moved towards an unrelated pose."""
+    steps, spread = (
+        moves.square().nanmean((1, 2)).sqrt() for moves in (labels.diff(dim=0), labels - labels.nanmean(0))
+    )
+    return 1 + int((steps / (0.7 * spread.nanmean())).clamp(max=1).nan_to_num(1).sum())
 
 
 def with_resnet(blueprint: Blueprint, settings: Settings) -> Pipeline | None:

@@ -9,6 +9,7 @@ from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.training.settings import Settings
 
 DEFAULT_STEPS = 4000
+MANY_VIEWS = 4  # past which a batch of our own models is halved
 RATES = {"muon": 3e-3, "adam": 1e-3, "adamw": 1e-3, "sgd": 1e-2, "adagrad": 1e-2, "rmsprop": 1e-3}
 RESNET_RATE = 4  # times those, since its pretrained weights are that much larger than new ones
 MOMENTA = {"muon": 0.95, "adam": 0.9, "adamw": 0.9, "sgd": 0.9}
@@ -29,7 +30,9 @@ class Plan:
 def make_plan(settings: Settings, blueprint: Blueprint, samples: int, precision: str, gpus: int) -> Plan:
     ours = settings.model in SIDES
     optimizer = settings.optimizer or ("muon" if ours else "adamw")
-    batch_size = settings.batch_size or (64 * gpus if gpus else 16 if len(blueprint.views) <= 4 or not ours else 8)
+    batch_size = settings.batch_size or (
+        64 * gpus if gpus else 16 if len(blueprint.views) <= MANY_VIEWS or not ours else 8
+    )
     steps = math.ceil(settings.epochs * samples / batch_size) if settings.epochs else DEFAULT_STEPS
     return Plan(
         precision,
