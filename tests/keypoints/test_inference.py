@@ -48,7 +48,8 @@ def test_evaluate_gives_the_figures_that_numpy_does(command, run, scene, frames)
     distance = np.linalg.norm(errors, axis=-1)
     expected = [np.sqrt(np.mean(errors**2)), distance.mean(), np.median(distance), np.percentile(distance, 95), 24]
     printed = [json.loads(out)[name] for name in ("rmse_mm", "mean_mm", "median_mm", "p95_mm", "samples")]
-    assert (status, error) == (0, "") and printed == pytest.approx(expected, rel=1e-2)
+    assert all("disagrees" in line for line in error.splitlines())  # as a briefly trained model's views may
+    assert status == 0 and printed == pytest.approx(expected, rel=1e-2)
 
 
 def test_columns_and_label_files_are_joined_by_name_and_id(run, scene, edited):

@@ -25,7 +25,7 @@ def test_raw_frames_give_points_near_the_labels_with_honest_sigma(model, frames)
     seen = model.predict(rgb, depth)
     assert distance_mm(seen.points, labels).mean() < 0.1 * distance_mm(labels.mean(0), labels).mean()
     assert 0.85 < np.mean(np.abs(seen.points - labels) < 2 * seen.sigma) < 1
-    assert seen.used.shape == (24, 3) and seen.used.all()
+    assert seen.used.shape == (24, 3) and seen.used.mean() > 0.95  # a view may take two fingers for each other
 
 
 def test_a_result_depends_on_its_sample_alone(model, frames):

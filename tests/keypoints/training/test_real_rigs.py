@@ -13,7 +13,7 @@ import digitus
 from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.demo_scene import CAMERAS, FOCAL, camera_matrix
 from digitus.keypoints.models import triangulator
-from digitus.keypoints.training import design
+from digitus.keypoints.training import design, survey
 from digitus.keypoints.training.labels import absurd, frame_times
 
 SMALL = {"views": "top,left", "resize": 48}
@@ -59,7 +59,7 @@ def test_only_labels_beyond_a_gap_are_absurd():
 def test_a_video_counts_by_its_moves_and_not_by_its_frames():
     poses = torch.randn(200, 4, 3, generator=torch.Generator().manual_seed(0))
     glides = poses[:-1, None].lerp(poses[1:, None], torch.arange(30.0).view(-1, 1, 1) / 30).flatten(0, 1)
-    assert design.distinct_poses(poses) == design.distinct_poses(poses.repeat_interleave(30, 0)) == 200
+    assert 195 < design.distinct_poses(poses) == design.distinct_poses(poses.repeat_interleave(30, 0)) <= 200
     assert 200 < design.distinct_poses(glides) < 600
 
 
@@ -88,7 +88,7 @@ def test_many_keypoints_take_turns_and_may_be_constant_or_out_of_view(edited, tm
 
 
 @pytest.fixture(scope="module")
-def followed(scene, tmp_path_factory):
+def cropped(scene, tmp_path_factory):
     """The top view cropped to the fingertips, whose labels are in its frame and relative to the thumb's."""
     folder, dataset = tmp_path_factory.mktemp("followed"), open_dataset(scene, "train")
     matrix = camera_matrix(CAMERAS["top"], 96).double().numpy()
@@ -104,6 +104,12 @@ def followed(scene, tmp_path_factory):
         lines.append(f"{row}.png," + ",".join(map(str, (label - label[-1]).ravel())))
     (folder / "train.csv").write_text("\n".join(lines))
     return folder
+
+
+@pytest.fixture
+def followed(cropped, monkeypatch):
+    monkeypatch.setattr(survey, "FOUND", 1)  # with four keypoints, a fixed camera explains these crops just as well
+    return cropped
 
 
 def test_pictures_cropped_to_their_subject_are_learned_without_a_network(followed, tmp_path, monkeypatch, caplog):

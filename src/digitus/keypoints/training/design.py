@@ -18,37 +18,45 @@ from digitus.keypoints.training.settings import Settings
 from digitus.keypoints.training.survey import find_follower
 
 FEW = 2000  # distinct poses
-STRONG = 2.0  # the vigour of augmentation for few
+REPEATS = 20  # of each of so few, after which a network begins to learn them by rote
+STRONG = 2.0  # the vigour of augmentation against that
 FOLLOWING = 4.0  # and for a subject that is cropped, and so may be at any angle
 CROWDED_SIDE = 64  # with many views, more steps are worth more than a sharper glance
 RESNET_SIDE = 128
 RESNET_PICTURES = 2500  # that a ResNet must get through to repay its cost
-RESNET_PICTURES_A_SECOND = 100  # on two cores
+RESNET_PICTURES_A_SECOND, OWN_PICTURES_A_SECOND = 100, 500  # on two cores, roughly
 
 log = logging.getLogger(__name__)
 
 
 def design(blueprint: Blueprint, rig: Rig, wary: bool, samples: Samples, settings: Settings, clock: Clock) -> Pipeline:
     """Complete the blueprint, say what was chosen, and build it."""
-    poses = distinct_poses(samples.labels[: samples.training])
-    calibrated, few = bool(rig.found.any()), poses < FEW
-    follower = None if calibrated or settings.crop != "auto" else find_follower(samples, rig.sizes)
+    follower = find_follower(samples, rig) if settings.crop == "auto" else None
+    rig.found &= follower is None
+    poses, views, calibrated = distinct_poses(samples.labels[: samples.training]), len(rig.found), bool(rig.found.any())
+
+    def samples_seen(pictures_a_second: float) -> float:
+        if clock.timed:
+            return (clock.deadline() - time.monotonic()) * pictures_a_second / views
+        return settings.epochs * samples.training if settings.epochs else 16 * DEFAULT_STEPS
+
     pretrained = settings.pretrained
     if pretrained is None:
-        if clock.timed:
-            seen = (clock.deadline() - time.monotonic()) * RESNET_PICTURES_A_SECOND / len(rig.found)
-        else:
-            seen = settings.epochs * samples.training if settings.epochs else 16 * DEFAULT_STEPS
-        pretrained = not calibrated and (few or follower is not None) and seen > RESNET_PICTURES
-    widths = Widths(wary=wary, voting=int(rig.found.sum()) > 1, residual=True)
-    widths = widths if calibrated else replace(widths, close_up=())
-    vigour = FOLLOWING if follower else STRONG if few else 1.0
-    side = settings.resize or (
-        CROWDED_SIDE if calibrated and len(rig.found) > MANY_VIEWS else blueprint.transforms.side
+        wanted = not calibrated and (poses < FEW or follower is not None)
+        pretrained = wanted and samples_seen(RESNET_PICTURES_A_SECOND) > RESNET_PICTURES
+    by_rote = poses < FEW and samples_seen(OWN_PICTURES_A_SECOND) > REPEATS * poses
+    transforms = replace(
+        blueprint.transforms,
+        side=settings.resize or (CROWDED_SIDE if calibrated and views > MANY_VIEWS else blueprint.transforms.side),
+        vigour=FOLLOWING if follower else STRONG if by_rote else 1.0,
+        clutter=by_rote and calibrated and not wary,
     )
-    transforms = replace(blueprint.transforms, side=side, vigour=vigour, clutter=few and calibrated and not wary)
+    widths = Widths(wary=wary, voting=int(rig.found.sum()) > 1, residual=True)
     blueprint = replace(
-        blueprint, transforms=transforms, widths=widths, model=FOLLOWER if follower else blueprint.model
+        blueprint,
+        transforms=transforms,
+        widths=widths if calibrated else replace(widths, close_up=()),
+        model=FOLLOWER if follower else blueprint.model,
     )
     pipeline = with_resnet(blueprint, settings) if pretrained else None
     start = "pretrained ResNet-18 features" if pipeline else "a small network from scratch"
@@ -67,7 +75,7 @@ def distinct_poses(labels: Tensor) -> int:
     steps, spread = (
         moves.square().nanmean((1, 2)).sqrt() for moves in (labels.diff(dim=0), labels - labels.nanmean(0))
     )
-    return 1 + int((steps / (0.7 * spread.nanmean())).clamp(max=1).nan_to_num(1).sum())
+    return 1 + round(float((steps / (0.7 * spread.nanmean())).clamp(max=1).nan_to_num(1).sum()))
 
 
 def with_resnet(blueprint: Blueprint, settings: Settings) -> Pipeline | None:

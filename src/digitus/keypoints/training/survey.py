@@ -90,10 +90,16 @@ def survey(samples: Samples, intake: Intake, settings: Settings, transforms: Tra
     return rig
 
 
-def find_follower(samples: Samples, sizes: Tensor) -> tuple[int, Tensor, Tensor] | None:
-    """Return the view whose pictures are cropped to the keypoints, with the axes and zoom of that, if there is one."""
-    whole, best, most = samples.labels[: samples.training].isfinite().all((1, 2)), None, FOLLOWS
-    for view, size in enumerate(sizes):
+def find_follower(samples: Samples, rig: Rig) -> tuple[int, Tensor, Tensor] | None:
+    """Return the view whose pictures are cropped to the keypoints, with the axes and zoom of that, if there is one.
+
+    Crops that differ little can pass for a fixed camera, so a weak one has to give way to a better follower.
+    """
+    most = max(FOLLOWS, float((rig.likeness * rig.found).max()))
+    if most > TRUSTED:
+        return None
+    whole, best = samples.labels[: samples.training].isfinite().all((1, 2)), None
+    for view, size in enumerate(rig.sizes):
         places = (samples.present[: samples.training, view] & whole).nonzero()[:, 0]
         if len(places) and samples.labels.shape[1] > 2:
             footage = Footage(samples, view, size, spread_out(places, FRAMES // 4))
