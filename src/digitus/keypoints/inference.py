@@ -16,6 +16,7 @@ from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.data.predictions import read_labels, require_replaceable, write_predictions
 from digitus.keypoints.metrics import Score, score
 from digitus.keypoints.models.faults import explain
+from digitus.keypoints.models.layers import fold
 from digitus.keypoints.overlay import require_vacant, write_overlays
 from digitus.keypoints.predictor import Prediction
 from digitus.keypoints.run import Run, open_run
@@ -86,6 +87,7 @@ def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
     for camera in dataset.cameras:
         find_name(camera, run.pipeline.blueprint.cameras, dataset.source)
     decode = decoder(dataset, run.pipeline.intake)
+    fold(run.pipeline)
 
     def work(rows: np.ndarray) -> list[np.ndarray]:
         part = decode(rows)

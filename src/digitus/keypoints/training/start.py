@@ -116,7 +116,7 @@ def require_fit(pipeline: Pipeline, samples: Samples) -> None:
 
 def describe(pipeline: Pipeline, samples: Samples, settings: Settings) -> None:
     rig, held_out = pipeline.network.rig, len(samples.rows) - samples.training
-    if settings.model == TRIANGULATOR:
+    if pipeline.blueprint.model == TRIANGULATOR:
         log.info(f"Found {int(rig.found.sum())} of {len(rig.found)} cameras.")
     for view, found, tried in zip(pipeline.blueprint.views, rig.found, rig.likeness != 0, strict=True):
         if not found and (tried or settings.model == TRIANGULATOR) and pipeline.blueprint.model != FOLLOWER:
