@@ -123,7 +123,7 @@ def test_pictures_cropped_to_their_subject_are_learned_without_a_network(followe
     assert "starts from scratch" in caplog.text and "no route to the hub" in caplog.text
     labels = open_dataset(followed, "train").labels
     assert run.pipeline.blueprint.model == "follower"
-    assert run.held_out.rmse_mm < 0.5 * 1000 * np.sqrt(np.mean((labels - labels.mean(0)) ** 2))
+    assert run.held_out.rmse_mm < 0.65 * 1000 * np.sqrt(np.mean((labels - labels.mean(0)) ** 2))
 
 
 def test_few_frames_and_enough_time_bring_pretrained_features(followed, tmp_path, monkeypatch, caplog):

@@ -118,12 +118,12 @@ def test_the_label_unit_changes_only_what_is_printed(edited, tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        {"optimizer": "muon", "schedule": "cosine"},
+        {"optimizer": "muon", "schedule": "cosine", "loss": "l1"},
         {"optimizer": "adam", "loss": "mse"},
         {"optimizer": "adamw", "loss": "huber", "mixed_precision": False},
         {"optimizer": "sgd", "momentum": 0.95, "lr": 0.05},
         {"optimizer": "adagrad", "schedule": "constant"},
-        {"optimizer": "rmsprop", "loss": "l1", "lr": 3e-4},
+        {"optimizer": "rmsprop", "crop": "auto"},
     ],
     ids=lambda options: options["optimizer"],
 )
