@@ -13,6 +13,7 @@ from digitus.keypoints.models.faults import Fault
 from digitus.keypoints.run import Run
 from digitus.keypoints.training.labels import absurd
 from digitus.keypoints.training.samples import Samples
+from digitus.keypoints.training.survey import TRUSTED
 
 BATCH = 16
 LEARNT = 0.7  # of the error of always giving the mean
@@ -46,6 +47,8 @@ def learning(samples: Samples, run: Run) -> Iterator[Finding]:
     )
     if run.held_out.rmse_mm < LEARNT * guess_mm:
         yield Finding("ok", "model", text)
+    elif (run.pipeline.network.rig.likeness > TRUSTED).any():
+        yield Finding("ok", "model", f"{text} A camera shows that the labels fit the frames, so it only needs time.")
     else:
         cure = "Train for longer. If that does not help, see that each row's labels belong to its frames."
         yield Finding("warning", "model", text, cure)
