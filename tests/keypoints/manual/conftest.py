@@ -59,7 +59,7 @@ def brief_training(monkeypatch):
     """End every training after two small steps, whatever length it asked for, and download no weights."""
     make_plan = start.make_plan
     monkeypatch.setattr(start, "make_plan", lambda *given: replace(make_plan(*given), steps=2, checks=1, batch_size=4))
-    monkeypatch.setattr(design, "RESNET_PICTURES", math.inf)
+    monkeypatch.setattr(design, "RESNET_SAMPLES", math.inf)
 
 
 @pytest.fixture(scope="package")

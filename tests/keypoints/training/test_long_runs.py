@@ -6,10 +6,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-import torch
 
 import digitus
 from digitus import InputError
@@ -113,15 +111,6 @@ def test_a_timed_run_spends_what_was_left_with_a_checkpoint_every_tenth(edited, 
     now[0] += 5000
     run = digitus.train(edited(), tmp_path / "run", resume=True)
     assert (run.history()[-1]["step"], run.history()[-1]["seconds"]) == (60, 600)
-
-
-def test_the_shards_of_an_epoch_cover_it_once():
-    def shard(process, step):
-        accelerator = SimpleNamespace(process_index=process, num_processes=3)
-        stepper = SimpleNamespace(count=40, plan=SimpleNamespace(batch_size=8), settings=SimpleNamespace(seed=3))
-        return Stepper.shard(SimpleNamespace(**vars(stepper), accelerator=accelerator), step)
-
-    assert sorted(torch.cat([shard(process, step) for process in range(3) for step in range(5)])) == list(range(40))
 
 
 @pytest.mark.parametrize("length", [["--epochs", "12"], ["--minutes", "0.2"]], ids=lambda length: length[0])

@@ -118,7 +118,7 @@ def test_pictures_cropped_to_their_subject_are_learned_without_a_network(followe
 
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", offline)
-    monkeypatch.setattr(design, "RESNET_PICTURES", 0)
+    monkeypatch.setattr(design, "RESNET_SAMPLES", 0)
     run = digitus.train(followed, tmp_path, epochs=15, resize=48)
     assert "starts from scratch" in caplog.text and "no route to the hub" in caplog.text
     labels = open_dataset(followed, "train").labels
@@ -131,7 +131,7 @@ def test_few_frames_and_enough_time_bring_pretrained_features(followed, tmp_path
         published = timm.create_model("resnet18.a1_in1k", pretrained=True)
     except Exception as error:
         pytest.skip(f"the weights cannot be downloaded: {error}")
-    monkeypatch.setattr(design, "RESNET_PICTURES", 0)
+    monkeypatch.setattr(design, "RESNET_SAMPLES", 0)
     with caplog.at_level("INFO"):
         digitus.train(followed, tmp_path, epochs=1, resize=32, lr=1e-6)
     assert "Chose pretrained" in caplog.text

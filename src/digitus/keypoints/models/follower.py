@@ -9,7 +9,7 @@ from digitus.keypoints.models.fusion import bounded
 from digitus.keypoints.models.glance import Glanced
 from digitus.keypoints.models.glancer import Glancer, Widths, laplace
 from digitus.keypoints.models.layers import Head, full_precision
-from digitus.keypoints.models.network import Points, Verdict, penalty
+from digitus.keypoints.models.network import Lesson, Points, Verdict, penalty
 from digitus.keypoints.models.transforms import Transforms, undo
 
 SHAKE, DROP = 0.1, 0.3  # of the pixels, and of the features, in training
@@ -66,9 +66,7 @@ class Follower(Glancer):
             log_sigma = torch.where(there, bounded(log_sigma - 1), guess.log_sigma)
             return Points(torch.where(there, points, guess.mean), log_sigma), guess, shape
 
-    def loss(
-        self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str
-    ) -> tuple[Tensor, Points]:
+    def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Lesson:
         glanced, moved, _ = self.look(pictures, motion, present)
         points, guess, shape = self.lifted(glanced, present)
         known, labels = labels[..., 0].isfinite(), labels.nan_to_num()
@@ -81,4 +79,4 @@ class Follower(Glancer):
                 + 10 * penalty(points.mean - labels, kind)
                 + 0.2 * laplace(points.mean.detach() - labels, points.log_sigma)
             )
-            return (of_view.sum(1) + of_points * known).mean(), points
+            return Lesson((of_view.sum(1) + of_points * known).mean(), points.mean)

@@ -1,6 +1,7 @@
 """What every network has in common. Shapes: B samples, V views, K keypoints."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +35,14 @@ class Verdict:
         return Verdict(points, present, torch.zeros_like(present, dtype=torch.int64), torch.zeros_like(points.mean))
 
 
+class Lesson(NamedTuple):
+    """What a network made of a batch in training."""
+
+    loss: Tensor
+    points: Tensor  # (B, K, 3)
+    difficulty: Tensor | None = None  # (B,), where the network can tell it without trusting the labels
+
+
 class Network(nn.Module):
     """Takes pictures (B, V, H, W, 4), their motion (B, V, 3, 3) and who is present (B, V) to points."""
 
@@ -46,10 +55,8 @@ class Network(nn.Module):
     def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Verdict:
         raise NotImplementedError
 
-    def loss(
-        self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str
-    ) -> tuple[Tensor, Points]:
-        """Return the loss on labels (B, K, 3), which may be NaN, and the points. `kind` is that of `penalty`."""
+    def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Lesson:
+        """Score a batch against labels (B, K, 3), which may be NaN. `kind` is that of `penalty`."""
         raise NotImplementedError
 
     def settle(self, pictures: Tensor, motion: Tensor, present: Tensor, without_background: Tensor) -> None:

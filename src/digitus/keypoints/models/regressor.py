@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from digitus.keypoints.models.layers import Head, conv, full_precision
-from digitus.keypoints.models.network import Network, Points, Verdict, penalty
+from digitus.keypoints.models.network import Lesson, Network, Points, Verdict, penalty
 from digitus.keypoints.models.transforms import Transforms, jitter
 from digitus.keypoints.models.view import View
 
@@ -41,12 +41,10 @@ class Regressor(Network):
         points = answer.float().flatten(1).unflatten(1, (-1, 3)) * self.gain + self.offset
         return Verdict.unchallenged(Points(points, torch.zeros_like(points)), present)
 
-    def loss(
-        self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str
-    ) -> tuple[Tensor, Points]:
+    def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Lesson:
         points = self.forward(pictures, motion, present).points
         error = (points.mean - labels.nan_to_num()) / self.gain
-        return (penalty(error, kind) * labels[..., 0].isfinite()).mean(), points
+        return Lesson((penalty(error, kind) * labels[..., 0].isfinite()).mean(), points.mean)
 
 
 def to_distance(values: Tensor) -> Tensor:

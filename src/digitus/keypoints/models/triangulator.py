@@ -13,7 +13,7 @@ from digitus.keypoints.models.fusion import ALL, Chosen, Judge, Sightings, sight
 from digitus.keypoints.models.glance import Glanced
 from digitus.keypoints.models.glancer import Glancer, Widths, laplace
 from digitus.keypoints.models.layers import full_precision
-from digitus.keypoints.models.network import Points, Verdict, penalty
+from digitus.keypoints.models.network import Lesson, Points, Verdict, penalty
 from digitus.keypoints.models.transforms import Transforms, as_images, jitter, noise, recolour, undo
 
 LOST = 0.12  # how often training leaves a view out of the fusion, so that a lost camera is no surprise
@@ -96,9 +96,7 @@ class Triangulator(Glancer):
         bias = torch.cat([colour_bias, depth_bias], -1)
         return as_images(recolour(values, self.transforms, self.training), gain, bias, close_up.SIDE), to_window, depth
 
-    def loss(
-        self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str
-    ) -> tuple[Tensor, Points]:
+    def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Lesson:
         """Every stage is trained on its own error, and through the stages that follow it."""
         glanced, moved, exposure = self.look(pictures, motion, present)
         known, labels, counted = labels[..., 0].isfinite(), labels.nan_to_num(), present & self.rig.found
@@ -115,7 +113,7 @@ class Triangulator(Glancer):
             of_views = self.glance.heat_loss(glanced.log_heat, spots) + surprise(sightings, labels)
             of_points = 0.2 * laplace(guess.mean - labels, guess.log_sigma) + 2 * penalty(points.mean - labels, kind)
             if not self.looks_closely:
-                return mean(of_views, of_points + honesty(points, labels), ALL), points
+                return Lesson(mean(of_views, of_points + honesty(points, labels), ALL), points.mean)
             chosen = whose_turn(present.shape[1], labels.shape[1], labels.device)
             patches = self.patches(pictures, motion, exposure, points.mean[:, chosen].detach())
         looked, final = self.look_closely(patches, sightings, guess, glanced.features, kept, chosen)
@@ -124,12 +122,18 @@ class Triangulator(Glancer):
             closely = mean(surprise(looked, near), 10 * penalty(final.mean - near, kind) + honesty(final, near), chosen)
             best = points.mean.detach().clone()
             best[:, chosen] = final.mean.detach()
-            return mean(of_views, of_points, ALL) + closely, Points(best, points.log_sigma)
+            return Lesson(mean(of_views, of_points, ALL) + closely, best, worst_miss(sightings, best, counted))
 
 
 def whose_turn(views: int, keypoints: int, device: torch.device) -> Chosen:
     most = max(4, PATCHES // views)
     return ALL if keypoints <= most else torch.randperm(keypoints, device=device)[:most]
+
+
+def worst_miss(sightings: Sightings, points: Tensor, counted: Tensor) -> Tensor:
+    """Return how far any view's ray passes from its point (B,). Unlike a loss, a wrong label cannot raise it."""
+    misses = distances(sightings.planes.detach()[..., :2, :], points).norm(dim=-1)
+    return (misses * counted[..., None]).amax((1, 2))
 
 
 def surprise(sightings: Sightings, labels: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class Record(BaseModel):
 class Checkpoint:
     record: Record
     weights: dict[str, Tensor]
-    extras: dict[str, Tensor]  # the samples' motion, and the loss so far
+    extras: dict[str, Tensor]  # the samples' motion and difficulty, and the loss so far
     optimizer: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:

@@ -20,3 +20,8 @@ class Clock:
     def deadline(self, share: float = 1) -> float:
         """Return the moment by which this share of the budget is spent."""
         return self.started + share * self.budget
+
+    def after(self, share: float) -> float:
+        """Return the moment by which this share of what is left is spent."""
+        now = time.monotonic()
+        return now + share * (self.deadline() - now)

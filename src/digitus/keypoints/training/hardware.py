@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import platform
+import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -31,6 +32,13 @@ def choose_precision(device: torch.device) -> str:
         major, _ = torch.cuda.get_device_capability(device)
         return "bf16" if major >= 8 else "fp16" if major >= 7 else "no"
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
+
+
+def product_speed(accelerator: Accelerator, side: int = 512) -> float:
+    """Measure the FLOP/s of a matrix product, on the run's device and at its precision."""
+    matrix = torch.ones(side, side, device=accelerator.device)
+    with accelerator.autocast():  # reading an entry waits for a GPU
+        return 2 * side**3 / min(timeit.repeat(lambda: float((matrix @ matrix)[0, 0]), number=1, repeat=12))
 
 
 @contextmanager

@@ -29,7 +29,7 @@ from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.steps import Stepper
 from digitus.keypoints.training.threads import ThreadTuner
 
-CLOSING_SECONDS = 1.3  # for the lenses, and for leaving Python
+CLOSING_SECONDS = 2.0  # for the lenses, and for leaving Python
 SETTLING = 96  # held-out samples that the limits on novelty and discord come from
 FEWEST_STEPS = 10
 REPORT_SECONDS = 0.5
@@ -165,7 +165,7 @@ class Trainer:
         self.recent()  # a run that has diverged is not worth keeping
         self.record.seconds, self.record.scaler = clock.elapsed(), scaler.state_dict() if scaler else {}
         checkpoint.weights, checkpoint.optimizer = self.pipeline.state_dict(), memory_of(self.stepper.optimizer)
-        checkpoint.extras["totals"] = self.stepper.totals
+        checkpoint.extras |= {"totals": self.stepper.totals, "difficulty": self.stepper.difficulty}
         try:
             checkpoint.save(self.folder)
             if not (self.folder / DESCRIPTION).exists():  # a run that is being replaced stays whole until then

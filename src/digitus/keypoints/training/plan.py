@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from digitus.errors import InputError
 from digitus.keypoints.models.pipeline import OWN, SMALL, TRIANGULATOR, Blueprint
 from digitus.keypoints.models.transforms import Transforms
+from digitus.keypoints.training.allowance import DEFAULT_STEPS, USUAL
 from digitus.keypoints.training.settings import Settings
 
-DEFAULT_STEPS = 4000
+USUAL_CHECKS = 5
 MANY_VIEWS = 4  # past which a batch of our own models is halved
 RATES = {"muon": 3e-3, "adam": 1e-3, "adamw": 1e-3, "sgd": 1e-2, "adagrad": 1e-2, "rmsprop": 1e-3}
 RESNET_RATE = 4  # times those, since its pretrained weights are that much larger than new ones
 MOMENTA = {"muon": 0.95, "adam": 0.9, "adamw": 0.9, "sgd": 0.9}
-SIDES = {TRIANGULATOR: 96, SMALL: 112}
+SIDES = {TRIANGULATOR: USUAL.side, SMALL: 112}
 
 
 @dataclass(frozen=True)
@@ -25,24 +26,36 @@ class Plan:
     batch_size: int  # over all processes
     steps: int | None  # None where the clock ends the run
     checks: int  # how often the held-out frames are scored
+    reviews: bool = False  # whether difficult samples come up more often
 
 
-def make_plan(settings: Settings, blueprint: Blueprint, samples: int, precision: str, gpus: int) -> Plan:
+def make_plan(settings: Settings, blueprint: Blueprint, samples: int, haste: float, precision: str, gpus: int) -> Plan:
     ours = settings.model in SIDES
     optimizer = settings.optimizer or ("muon" if ours else "adamw")
     batch_size = settings.batch_size or (
         64 * gpus if gpus else 16 if len(blueprint.views) <= MANY_VIEWS or not ours else 8
     )
     steps = math.ceil(settings.epochs * samples / batch_size) if settings.epochs else DEFAULT_STEPS
+    lr, momentum, widths = RATES[optimizer], MOMENTA.get(optimizer, 0.0), blueprint.widths
+    if widths and not widths.glance:
+        lr *= RESNET_RATE
+    elif widths and optimizer == "muon":
+        lr, momentum = lr * haste, 1 - (1 - momentum) * min(haste, 2)
     return Plan(
         precision,
         optimizer,
-        settings.lr or RATES[optimizer] * (RESNET_RATE if blueprint.widths and not blueprint.widths.glance else 1),
-        MOMENTA.get(optimizer, 0.0) if settings.momentum is None else settings.momentum,
+        settings.lr or lr,
+        momentum if settings.momentum is None else settings.momentum,
         batch_size,
         None if settings.minutes else steps,
-        settings.epochs or min(max(5, round(settings.minutes or 0)), 100),
+        settings.epochs or (checks_in(settings.minutes) if settings.minutes else USUAL_CHECKS),
+        bool(widths and widths.close_up),
     )
+
+
+def checks_in(minutes: float) -> int:
+    """One a minute, and a few in a shorter run. The first also shows how long the last will take."""
+    return round(min(max(2, min(3 * minutes, USUAL_CHECKS), minutes), 100))
 
 
 def choose_transforms(settings: Settings) -> Transforms:

@@ -23,8 +23,8 @@ from digitus.keypoints.training.samples import Samples, select
 from digitus.keypoints.training.settings import Settings
 from digitus.keypoints.training.timing import choose_delay
 
-DECODING_SHARE = 1 / 3  # of a time budget, by which decoding ends
-STEADYING_SHARE = 1 / 2
+DECODING_SHARE = 1 / 7  # of the time that is left; past it, more steps are worth more than more frames
+STEADYING_SHARE = 1 / 6
 MEASURED_FRAMES = 24
 BACKGROUND_FRAMES = 96
 
@@ -38,7 +38,7 @@ def decode(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake, 
     # Each part by novelty, and the parts in step, so that stopping anywhere leaves enough of both.
     order = np.concatenate([rows[by_novelty(dataset.labels[rows])] for rows in parts])
     order = order[np.argsort(np.concatenate([np.arange(len(rows)) / len(rows) for rows in parts]), stable=True)]
-    return intake, cached(dataset, intake, order, clock.deadline(DECODING_SHARE)), parts
+    return intake, cached(dataset, intake, order, clock.after(DECODING_SHARE)), parts
 
 
 def prepare(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake, Steadier | None, Samples]:
@@ -54,7 +54,7 @@ def prepare(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake,
     steadier = None
     if settings.steady:
         order = np.concatenate([np.arange(len(train), len(samples.rows)), by_novelty(dataset.labels[train])])
-        steadier, kept = steady_samples(intake, samples, order, clock.deadline(STEADYING_SHARE))
+        steadier, kept = steady_samples(intake, samples, order, clock.after(STEADYING_SHARE))
         samples = select(
             dataset, decoded, samples.rows[kept], len(kept) - len(held_out), samples.motion[kept], samples.delay
         )

@@ -18,6 +18,7 @@ from digitus.keypoints.models.lookout import Lookout
 from digitus.keypoints.models.pipeline import FOLLOWER, OWN, SMALL, TRIANGULATOR, Blueprint, Pipeline, steady
 from digitus.keypoints.models.regressor import Regressor
 from digitus.keypoints.models.trunks import require_backbone
+from digitus.keypoints.training.allowance import allow
 from digitus.keypoints.training.checkpoint import Checkpoint, Record
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.design import design
@@ -58,8 +59,10 @@ def start(
         cameras, intake.views, keypoints, steadier is not None, transforms, settings.model, None, True
     )
     torch.default_generator.manual_seed(settings.seed)
+    count = samples.trained_on(settings)
+    allowance = allow(settings, count, len(intake.views), clock, accelerator)
     if settings.model == TRIANGULATOR:
-        pipeline = design(blueprint, rig, bool(lookout.without_background.any()), samples, settings, clock)
+        pipeline = design(blueprint, rig, bool(lookout.without_background.any()), samples, settings, allowance)
     else:
         pipeline = Pipeline(blueprint, module, bool(settings.pretrained))
     pipeline.steadier, pipeline.lookout, pipeline.network.rig = steadier, lookout, rig
@@ -75,9 +78,7 @@ def start(
     gpus = accelerator.num_processes if accelerator.device.type == "cuda" else 0
     record = Record(
         settings=settings,
-        plan=make_plan(
-            settings, pipeline.blueprint, samples.trained_on(settings), str(accelerator.mixed_precision), gpus
-        ),
+        plan=make_plan(settings, pipeline.blueprint, count, allowance.haste, str(accelerator.mixed_precision), gpus),
         blueprint=pipeline.blueprint,
         data=dataset.digest(),
         rows=samples.rows.tolist(),

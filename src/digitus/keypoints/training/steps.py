@@ -1,7 +1,4 @@
-"""One step of training, whose batch and augmentation depend only on the seed and the step's number."""
-
-import functools
-import math
+"""One step of training, whose batch and augmentation depend only on the seed, the step and the checkpoint."""
 
 import numpy as np
 import torch
@@ -9,7 +6,8 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from digitus.errors import InputError
-from digitus.keypoints.models.network import Network
+from digitus.keypoints.models.network import Lesson, Network
+from digitus.keypoints.training.batches import batch_order, with_reviews
 from digitus.keypoints.training.checkpoint import Checkpoint
 from digitus.keypoints.training.optimizers import make_optimizer, remind, set_rates
 from digitus.keypoints.training.samples import Samples
@@ -22,10 +20,8 @@ class Objective(nn.Module):
         super().__init__()
         self.network, self.kind = network, kind
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the loss, and the mean squared error."""
-        loss, points = self.network.loss(pictures, motion, present, labels, self.kind)
-        return loss, (points.mean.detach() - labels).square().nanmean()
+    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor) -> Lesson:
+        return self.network.loss(pictures, motion, present, labels, self.kind)
 
 
 class Stepper:
@@ -47,11 +43,9 @@ class Stepper:
             accelerator.scaler.load_state_dict(checkpoint.record.scaler)
         self.objective, self.optimizer = accelerator.prepare(Objective(network, self.settings.loss), optimizer)
         self.totals = checkpoint.extras["totals"].to(device)  # of the loss, the squared error and the steps
+        self.difficulty = checkpoint.extras.get("difficulty", torch.zeros(self.count)).to(self.samples.store.device)
+        self.shard = slice(accelerator.process_index, None, processes)  # of every batch
         self.taken = 0
-
-    def shard(self, step: int) -> Tensor:
-        batch = batch_order(self.count, self.plan.batch_size, self.settings.seed, step)
-        return batch[self.accelerator.process_index :: self.accelerator.num_processes]
 
     def take(self, step: int, done: float) -> None:
         """Learn from one batch."""
@@ -59,27 +53,29 @@ class Stepper:
         seed = np.random.SeedSequence([self.settings.seed, step, self.accelerator.process_index + 1]).generate_state(1)
         (torch.cuda if self.accelerator.device.type == "cuda" else torch.default_generator).manual_seed(int(seed[0]))
         self.optimizer.zero_grad()
-        loss, squared_error = self.objective(*self.batch(self.shard(step)))
+        places = batch_order(self.count, self.plan.batch_size, self.settings.seed, step)
+        if self.plan.reviews:
+            places = with_reviews(places, self.difficulty, self.settings.seed, step)
+        *inputs, labels = self.batch(places[self.shard])
+        loss, points, difficulty = self.objective(*inputs, labels)
         self.accelerator.backward(loss)
         if self.settings.clip:
             self.accelerator.clip_grad_norm_(self.objective.parameters(), self.settings.clip)
         self.optimizer.step()
+        squared_error = (points.detach() - labels).square().nanmean()
         self.totals += torch.stack([loss.detach(), squared_error, torch.ones_like(loss)])
+        if self.plan.reviews:
+            self.note_difficulty(places, difficulty)
         self.taken += 1
+
+    def note_difficulty(self, places: Tensor, of_shard: Tensor) -> None:
+        """Every process keeps the same record, so all draw the same batches."""
+        of_batch = of_shard.new_zeros(len(places))
+        of_batch[self.shard] = of_shard.nan_to_num()
+        of_batch = self.accelerator.reduce(of_batch).to(self.difficulty)
+        self.difficulty.scatter_reduce_(0, places, of_batch, "mean")  # with what it was before
 
     def batch(self, places: Tensor) -> list[Tensor]:
         return [
             tensor.to(self.accelerator.device) for tensor in self.samples.take(places.to(self.samples.store.device))
         ]
-
-
-def batch_order(count: int, size: int, seed: int, step: int) -> Tensor:
-    """Return a step's share of an endless run of shuffles of `range(count)`."""
-    first, start = divmod(step * size, count)
-    epochs = range(first, first + math.ceil((start + size) / count))
-    return torch.cat([shuffle(count, seed, epoch) for epoch in epochs])[start : start + size]
-
-
-@functools.lru_cache(maxsize=2)
-def shuffle(count: int, seed: int, epoch: int) -> Tensor:
-    return torch.from_numpy(np.random.default_rng([seed, epoch]).permutation(count))

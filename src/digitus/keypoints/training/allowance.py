@@ -1,0 +1,59 @@
+"""How much training a run can afford, and the size of model that makes the most of it."""
+
+import time
+from dataclasses import dataclass
+
+from accelerate import Accelerator
+
+from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.training.hardware import product_speed
+from digitus.keypoints.training.settings import Settings
+
+DEFAULT_STEPS = 4000
+AMPLE = 16 * DEFAULT_STEPS  # samples, for which the usual rates are meant
+MOST_HASTE = 2.7
+
+# On two cores that multiply matrices at this many FLOP/s, a sample takes the usual model these seconds.
+USUAL_SPEED = 180e9
+SAMPLE_SECONDS, VIEW_SECONDS = 2.5e-3, 1.7e-3
+
+
+@dataclass(frozen=True)
+class Size:
+    side: int  # of the glance's pictures
+    glance: tuple[int, ...]  # these two are those of `Widths`
+    close_up: tuple[int, ...]
+
+
+USUAL = Size(96, (32, 64, 96), (32, 64))
+SIZES = {  # by the fewest samples at which each is worth its cost
+    0: Size(64, (24, 48, 64), (16, 32)),
+    4_000: Size(64, (32, 64, 96), (32, 64)),
+    9_000: USUAL,
+    110_000: Size(112, (32, 64, 128), (32, 64)),
+}
+
+
+@dataclass(frozen=True)
+class Allowance:
+    samples: float  # that the usual model would get through
+    timed: bool  # or else the steps are counted, and a smaller model would get no more of them
+
+    @property
+    def size(self) -> Size:
+        return SIZES[max(least for least in SIZES if least <= self.samples)] if self.timed else USUAL
+
+    @property
+    def haste(self) -> float:
+        """The factor on the learning rate. Few steps must be long ones."""
+        return min(max((AMPLE / max(self.samples, 1)) ** 0.45, 1), MOST_HASTE) if self.timed else 1
+
+
+def allow(settings: Settings, samples: int, views: int, clock: Clock, accelerator: Accelerator) -> Allowance:
+    """Return what is left for training on this many samples."""
+    if not clock.timed:
+        return Allowance(settings.epochs * samples if settings.epochs else AMPLE, False)
+    # Half of a step is small operations, so it gains much less than large products do.
+    pace = accelerator.num_processes * (product_speed(accelerator) / USUAL_SPEED) ** 0.5
+    seconds = max(clock.deadline() - time.monotonic(), 0)
+    return Allowance(pace * seconds / (SAMPLE_SECONDS + views * VIEW_SECONDS), True)
