@@ -12,16 +12,15 @@ import csv
 import itertools
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import psutil
+from processes import DIGITUS, output_of, watch
 from sets import UNITS, rms, test_part
 
 from digitus.keypoints.inference import apply
@@ -29,28 +28,17 @@ from digitus.keypoints.metrics import MILLIMETRES, score
 from digitus.keypoints.run import open_run
 
 HERE = Path(__file__).parent
-DIGITUS = [sys.executable, "-m", "digitus"]
 SETS = ["clean", "rough", "video", "dark", "mixed", "far", "crowd", "kitchen", "hands"]
 STRONGEST_FORM = {"kitchen": "best", "hands": "best"}  # of the peer; on rigs it is `small`
+RECIPES = {"digitus": "default", "baseline": "baseline"}
 KEY = ("set", "who", "minutes", "seed")
 
 
-def output_of(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def watch(*command: object) -> dict[str, float]:
-    """Run a command, and return its wall time and its peak memory, mapped files aside."""
-    began, peak = time.monotonic(), 0
-    process = psutil.Popen(list(map(str, command)), stdout=sys.stderr)
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            memory = process.memory_info()
-            peak = max(peak, memory.rss - memory.shared)
-        time.sleep(0.1)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return {"seconds": round(time.monotonic() - began, 1), "memory_gb": round(peak / 1e9, 2)}
+class Job(NamedTuple):
+    set: str
+    minutes: float
+    seed: int
+    contestants: Sequence[str]  # "digitus", its "baseline" recipe, the "peer" in its strongest form, or another form
 
 
 def camera_errors(run: Path, rig: Path, labels: np.ndarray) -> list[float | None]:
@@ -75,11 +63,23 @@ def submitted_ids(run: Path, course: Path) -> list[str]:
     return [row[0] for row in rows]
 
 
-def measure_digitus(name: str, data: Path, minutes: float, seed: int, options: argparse.Namespace) -> dict:
+def measure_digitus(who: str, name: str, data: Path, minutes: float, seed: int, options: argparse.Namespace) -> dict:
     unit, run = UNITS.get(name, "m"), options.work / "runs" / f"{name}-{minutes:g}-{seed}"
+    run = run if who == "digitus" else run.with_name(f"{run.name}-{who}")
     with tempfile.TemporaryDirectory(dir=options.work) as cache:
         os.environ["DIGITUS_CACHE"] = cache
-        settings = ["--minutes", minutes, "--seed", seed, "--label-unit", unit, "--device", "cpu"]
+        settings = [
+            "--recipe",
+            RECIPES[who],
+            "--minutes",
+            minutes,
+            "--seed",
+            seed,
+            "--label-unit",
+            unit,
+            "--device",
+            "cpu",
+        ]
         result: dict = watch(*DIGITUS, "train", data, "--out", run, "--overwrite", *settings)
     dataset, labels = test_part(data)
     seen, _ = apply(open_run(run), dataset)
@@ -98,6 +98,7 @@ def measure_digitus(name: str, data: Path, minutes: float, seed: int, options: a
 
 
 def measure_peer(form: str, name: str, data: Path, minutes: float, seed: int) -> dict:
+    form = STRONGEST_FORM.get(name, "small") if form == "peer" else form
     result = json.loads(output_of(sys.executable, HERE / "peer.py", form, data, 60 * minutes, "--seed", seed))
     return {"rmse_mm": result["rmse"] * MILLIMETRES[UNITS.get(name, "m")]}
 
@@ -112,42 +113,52 @@ def locate(name: str, options: argparse.Namespace) -> Path:
     return options.work / name
 
 
-def print_table(results: dict[tuple, dict]) -> None:
-    print("| Set | Minutes | Seed | RMSE | Peer | Ratio | Median | 95% | In 2 sigma | Doubted tenth | Seconds | GB |")
-    for (name, who, *length), ours in results.items():
-        if who == "digitus":
-            rivals = [
-                r["rmse_mm"] for key, r in results.items() if key[1] != who and [key[0], *key[2:]] == [name, *length]
-            ]
-            peer = min(rivals, default=np.nan)
-            figures = [ours["rmse_mm"], peer, peer / ours["rmse_mm"], ours["median_mm"], ours["p95_mm"]]
-            figures += [100 * ours["within_two_sigma"], ours["doubted_tenth"], ours["seconds"], ours["memory_gb"]]
-            print("|", " | ".join([name, *(f"{figure:.3g}" for figure in (*length, *figures))]), "|")
+def measure(jobs: Sequence[Job], options: argparse.Namespace) -> list[dict]:
+    """Run the jobs whose results are not in the log, and return all that it then holds."""
+    options.work.mkdir(parents=True, exist_ok=True)
+    folders, log = {job.set: locate(job.set, options) for job in jobs}, options.work / "results.jsonl"
+    log.touch()
+    results = {tuple(map(one.get, KEY)): one for one in map(json.loads, log.read_text().splitlines())}
+    for name, minutes, seed, contestants in jobs:
+        for who in contestants:
+            if (key := (name, who, minutes, seed)) not in results:
+                job = who, name, folders[name], minutes, seed
+                result = measure_digitus(*job, options) if who in RECIPES else measure_peer(*job)
+                results[key] = dict(zip(KEY, key, strict=True)) | result
+                with log.open("a") as file:
+                    print(json.dumps(results[key]), file=file)
+    return list(results.values())
+
+
+def print_table(results: list[dict]) -> None:
+    print(
+        "| Set | Who | Minutes | Seed | RMSE | Peer | Ratio | Median | 95% | In 2 sigma | Doubted | Alarms | s | GB |"
+    )
+    for ours in (result for result in results if result["who"] in RECIPES):
+        alike = [one for one in results if all(one[key] == ours[key] for key in ("set", "minutes", "seed"))]
+        peer = min((one["rmse_mm"] for one in alike if one["who"] not in RECIPES), default=np.nan)
+        figures = [ours["minutes"], ours["seed"], ours["rmse_mm"], peer, peer / ours["rmse_mm"], ours["median_mm"]]
+        figures += [ours["p95_mm"], 100 * ours["within_two_sigma"], ours["doubted_tenth"], 100 * ours["false_alarms"]]
+        cells = [*(f"{figure:.3g}" for figure in figures), str(ours["seconds"]), str(ours["memory_gb"])]
+        print("|", " | ".join([ours["set"], ours["who"], *cells]), "|")
+
+
+def add_places(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("work", type=Path, help="a folder for the rendered rigs (up to 5 GB each) and the runs")
+    parser.add_argument("--hand", type=Path, help="right_hand.xml of MuJoCo Menagerie's wonik_allegro")
+    parser.add_argument("--real", type=Path, help="the folder that holds kitchen, hands and course")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("work", type=Path, help="a folder for the rendered rigs (up to 5 GB each) and the runs")
-    parser.add_argument("--hand", type=Path, help="right_hand.xml of MuJoCo Menagerie's wonik_allegro")
-    parser.add_argument("--real", type=Path, help="the folder that holds kitchen, hands and course")
+    add_places(parser)
     parser.add_argument("--sets", nargs="+", default=SETS)
-    parser.add_argument("--forms", nargs="*", help="the peer's forms to run; by default, the strongest for each set")
-    parser.add_argument("--minutes", type=float, nargs="+", default=[3])
+    parser.add_argument("--who", nargs="+", default=["digitus", "peer"], help="also baseline, or the peer's forms")
+    parser.add_argument("--minutes", type=float, nargs="+", default=[5])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     options = parser.parse_args()
-    options.work.mkdir(parents=True, exist_ok=True)
-    folders, log = {name: locate(name, options) for name in options.sets}, options.work / "results.jsonl"
-    log.touch()
-    results = {tuple(map(one.get, KEY)): one for one in map(json.loads, log.read_text().splitlines())}
-    for name, minutes, seed in itertools.product(options.sets, options.minutes, options.seeds):
-        for who in ["digitus", *([STRONGEST_FORM.get(name, "small")] if options.forms is None else options.forms)]:
-            if (key := (name, who, minutes, seed)) not in results:
-                job = name, folders[name], minutes, seed
-                result = measure_digitus(*job, options) if who == "digitus" else measure_peer(who, *job)
-                results[key] = dict(zip(KEY, key, strict=True)) | result
-                with log.open("a") as file:
-                    print(json.dumps(results[key]), file=file)
-    print_table(results)
+    cases = itertools.product(options.sets, options.minutes, options.seeds)
+    print_table(measure([Job(*case, options.who) for case in cases], options))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ are then fed at 848×480. --calls measures memory over that many calls. Each res
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,6 +22,7 @@ import onnxruntime
 import psutil
 import torch
 import torchvision
+from processes import DIGITUS, output_of
 
 import digitus
 from digitus.keypoints.data.dataset import Dataset
@@ -31,7 +31,6 @@ from digitus.keypoints.export.inputs import feed
 from digitus.keypoints.models.pipeline import Pipeline
 from digitus.keypoints.predictor import Model
 
-DIGITUS = [sys.executable, "-m", "digitus"]
 ROUNDS = 5  # the contestants take turns, so that all meet the machine in the same moods
 SAMPLES = 32
 FRAME_MS = 1000 / 30
@@ -52,10 +51,7 @@ def milliseconds(call: Call, count: int, warm_up: int = 2) -> np.ndarray:
 
 
 def seconds(command: list[object], count: int = 1) -> float:
-    def call(_: int) -> None:
-        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
-
-    return float(np.median(milliseconds(call, count, warm_up=0))) / 1000
+    return float(np.median(milliseconds(lambda _: output_of(*command), count, warm_up=0))) / 1000
 
 
 def resnet(channels: int, outputs: int) -> Call:
