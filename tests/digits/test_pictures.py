@@ -5,6 +5,7 @@ from PIL import Image, ImageOps
 from pillow_heif import from_pillow
 
 from digitus import digits
+from digitus.digits.pictures.framing import frame
 
 ROWS, COLUMNS = np.mgrid[:600, :800]
 SHADE = 0.9 - 0.3 * COLUMNS / 800
@@ -123,3 +124,10 @@ def test_a_model_trained_on_photographs_reads_arrays_and_the_other_way_round(wri
     model, chosen = digits.train(tmp_path, epochs=20).model, np.isin(drawn[1], [0, 3, 7])
     assert model.framed and np.mean(model.predict(drawn[0][chosen]) == drawn[1][chosen]) > 0.95
     assert digits.evaluate(tmp_path, classic).accuracy > 0.9
+
+
+@pytest.mark.parametrize("width", range(1, 16))
+def test_a_straight_stroke_of_any_width_is_centred(width):
+    for stroke in (np.ones((60, width), np.float32), np.ones((width, 60), np.float32)):
+        rows, columns = np.nonzero(frame(np.pad(stroke, 5)) > 0.5)
+        assert (rows.mean(), columns.mean()) == pytest.approx((14, 14), abs=0.6)

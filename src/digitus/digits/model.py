@@ -11,6 +11,7 @@ from digitus.digits.convolution import as_columns
 from digitus.digits.data.samples import as_pictures
 from digitus.digits.network import LOSSES, Network
 from digitus.digits.pictures.framing import Shape, conform, to_unit
+from digitus.digits.threads import each
 
 PIXELS_AT_ONCE = 100_000  # bounds the memory that the layers take, and keeps their work in the cache
 
@@ -45,8 +46,13 @@ class Model:
 def outputs(network: Network, pictures: Array) -> Array:
     """Return the last layer's z in float64, (labels, n), for any number of pictures of the network's own size."""
     dtype, size = network.weighted[0].weights.dtype, PIXELS_AT_ONCE // pictures[0].size + 1
-    batches = (pictures[start : start + size].astype(dtype, copy=False) for start in range(0, len(pictures), size))
-    return np.hstack([network.forward(as_columns(batch))[0] for batch in batches], dtype=np.float64)
+    careful = np.geterr()  # which a new thread does not inherit
+
+    def forward(start: int) -> Array:
+        with np.errstate(**careful):
+            return network.forward(as_columns(pictures[start : start + size].astype(dtype, copy=False)))[0]
+
+    return np.hstack(list(each(forward, range(0, len(pictures), size))), dtype=np.float64)
 
 
 def probabilities(network: Network, z: Array) -> Array:

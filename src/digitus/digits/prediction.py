@@ -12,8 +12,9 @@ from digitus.digits.data import find_part, idx, read
 from digitus.digits.model import Model, probabilities
 from digitus.digits.pictures.framing import resize
 from digitus.digits.pictures.marks import as_it_is, read_marks
-from digitus.digits.pictures.opening import is_picture, open_grey, pictures_in
+from digitus.digits.pictures.opening import any_phone, is_picture, open_grey, pictures_in
 from digitus.digits.storage import ModelLike, load
+from digitus.digits.threads import each
 from digitus.errors import InputError
 from digitus.outputs import check_output
 from digitus.tables import write_csv
@@ -43,17 +44,15 @@ def predict(
     paths = [path for file in ([files] if isinstance(files, str | Path) else files) for path in unfold(str(file))]
     readings: list[Reading] = []
     inputs: list[object] = [model, *paths]
-    for index, path in enumerate(paths):
-        if index:  # one picture is done before a bar could be drawn
-            progress.report("Reading", index / len(paths))
-        if is_picture(Path(path)):
-            readings.append(Reading(path, *read_picture(loaded, open_grey(Path(path)))))
+    pictures = read_pictures(loaded, [path for path in paths if is_picture(Path(path))])
+    for path in paths:
+        if path in pictures:
+            readings.append(pictures[path])
         else:
             samples = read(path, "test")
             inputs += samples.files
             labels, chances = best(loaded, samples.pictures)
             readings += [Reading(path, *pair, row) for row, pair in enumerate(zip(labels, chances, strict=True), 1)]
-    progress.report("Reading", 1)
     if out is not None:
         check_output(Path(out), inputs)
         if len(paths) == 1 and readings[0].row:
@@ -74,6 +73,16 @@ def unfold(name: str) -> list[str]:
     if part := find_part(path, "test"):
         return [str(part)]
     raise InputError(f"{path} holds no pictures. Give PNG, JPEG or HEIC files, or a data set.")
+
+
+def read_pictures(model: Model, paths: list[str]) -> dict[str, Reading]:
+    readings = {}
+    with any_phone():  # threads share the filters of warnings, so none may be the one to set or restore them
+        done = each(lambda path: Reading(path, *read_picture(model, open_grey(Path(path)))), paths)
+        for count, reading in enumerate(done, 1):
+            readings[reading.path] = reading
+            progress.report("Reading", count / len(paths))
+    return readings
 
 
 def read_picture(model: Model, grey: Array) -> tuple[str, float]:

@@ -127,8 +127,10 @@ def plain(label: str) -> str:
 def read_pixels(path: Path, rows: dict[int, str], separator: str, columns: list[int]) -> Array:
     """Return (rows, pixels), or say which cell is not a number."""
     lines = [line if separator == "," else line.replace(",", ".") for line in rows.values()]
+    whole = all(line.encode().translate(None, separator.encode()).isdigit() for line in lines)
+    dtype = np.uint32 if whole else np.float32  # whole numbers are parsed several times as fast
     try:
-        return np.loadtxt(lines, np.float32, None, separator, usecols=columns, ndmin=2, quotechar='"')
+        return np.loadtxt(lines, dtype, None, separator, usecols=columns, ndmin=2, quotechar='"')
     except ValueError as error:
         if not (place := re.search(r"string (.*) to .* row (\d+), column (\d+)", str(error))):
             raise

@@ -83,8 +83,8 @@ def frame(ink: Array) -> Array:
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * grow + 1, 2 * grow + 1))
         mark = cv2.dilate(np.pad(np.clip(1.6 * mark - 0.3, 0, 1), grow), disc)
     mark = scaled(mark, BOX)
-    moments = cv2.moments(mark)
-    x, y = (round(CENTRE - moments[name] / moments["m00"]) for name in ("m10", "m01"))
+    masses = mark.sum(0), mark.sum(1)  # `cv2.moments` would take a mark two pixels wide for a list of points
+    x, y = (round(CENTRE - np.average(np.arange(len(mass)), weights=mass)) for mass in masses)
     return cv2.warpAffine(mark, np.array([[1.0, 0, x], [0, 1, y]]), FRAME)
 
 

@@ -1,6 +1,7 @@
 """Picture files, as upright grey arrays."""
 
 import warnings
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import cv2
@@ -34,10 +35,14 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
+def any_phone() -> AbstractContextManager[object]:
+    """Hold back Pillow's warning of a large picture: phones take 108 megapixels."""
+    return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+
+
 def open_grey(path: Path) -> Array:
     """Return a picture's brightness from 0 to 1, upright, opaque, and at most `WORKING_SIDE` long."""
-    with reading(path, "a picture"), path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # phones take 108 megapixels
+    with reading(path, "a picture"), path.open("rb") as file, any_phone():
         if file.read(8)[4:] == b"ftyp":  # HEIC, whatever its name: phones and mail programs rename it
             from pillow_heif import register_heif_opener
 
