@@ -16,13 +16,16 @@ from processes import output_of
 from digitus.plots import save_figure
 
 BOTH, OURS = ("digitus", "peer"), ("digitus",)
+OTHER_RIGS = ("dark", "mixed", "far", "crowd")
 JOBS = [
     *(Job(name, 5, 0, BOTH) for name in ("clean", "rough", "video", "kitchen", "hands")),
     *(Job("clean", 5, seed, OURS) for seed in (1, 2)),
     *(Job("rough", 40 / 60, seed, OURS) for seed in (0, 1, 2)),
-    *(Job(name, 1, 0, BOTH) for name in ("clean", "hands", "dark", "mixed", "far", "crowd")),
+    Job("clean", 1, 0, BOTH),
+    *(Job(name, 1, 0, OURS) for name in ("hands", *OTHER_RIGS)),
+    *(Job(name, 3, 0, ("peer",)) for name in OTHER_RIGS),
     *(Job(name, 20, 0, OURS) for name in ("clean", "hands")),
-    Job("clean", 5, 0, ("baseline",)),
+    Job("clean", 3, 0, ("baseline",)),
 ]
 STYLES = {"digitus": "C0o-", "peer": "C1s-", "baseline": "C3D"}
 TITLES = {"clean": "clean (simulated rig)", "hands": "hands (real photographs)"}
@@ -66,7 +69,7 @@ def main() -> None:
     for script, arguments in {
         "step": [clean, "--compile"],
         "scale": [clean],
-        "faults": [run, clean, "--others", video, kitchen],
+        "faults": [run, clean, "--samples", 200, "--others", video, kitchen],
         "live": [run, clean, "--video", work / "runs/video-5-0"],
         "breadth": [run, clean, options.mnist],
     }.items():
