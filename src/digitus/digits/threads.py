@@ -22,7 +22,8 @@ FEWEST_JOBS = 4
 MOST_THREADS = 8
 
 Backpropagate = Callable[[Array, Array, float], tuple[float, list[Array]]]
-Job, Result = TypeVar("Job"), TypeVar("Result")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 
 @contextmanager
