@@ -34,7 +34,8 @@ TITLES = {"clean": "clean (simulated rig)", "hands": "hands (real photographs)"}
 def plot(results: list[dict], path: Path) -> None:
     """Draw each set's error against the wall time. Lines join the runs of seed 0, and other seeds are crosses."""
     figure = Figure((9, 3.8), layout="constrained")
-    for axes, (name, title) in zip(figure.subplots(1, len(TITLES)), TITLES.items(), strict=True):
+    panels = figure.subplots(1, len(TITLES), sharex=True, sharey=True)
+    for axes, (name, title) in zip(panels, TITLES.items(), strict=True):
         for who, style in STYLES.items():
             runs = [run for run in results if (run["set"], run["who"]) == (name, who)]
             first, others = (
@@ -47,13 +48,11 @@ def plot(results: list[dict], path: Path) -> None:
                 axes.plot(*zip(*others, strict=True), f"{style[:2]}x", label="other seeds")
         axes.set(title=title, xlabel="wall time on two cores (minutes)", ylabel="test RMSE (mm)", xscale="log")
         axes.set_yscale("log")
-        limits = axes.get_ylim()
-        for axis, ticks in ((axes.xaxis, [1, 2, 5, 10, 20]), (axes.yaxis, [0.1, 0.2, 0.5, 1, 2, 5, 7, 10, 15, 30])):
+        for axis, ticks in ((axes.xaxis, [1, 2, 5, 10, 20]), (axes.yaxis, [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50])):
             axis.set_ticks(ticks, map(str, ticks))
             axis.set_ticks([], minor=True)
-        axes.set_ylim(limits)
         axes.grid(alpha=0.25)
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="lower left")
     save_figure(figure, path)
 
 
