@@ -28,6 +28,7 @@ JOBS = [
     Job("clean", 3, 0, ("baseline",)),
 ]
 STYLES = {"digitus": "C0o-", "peer": "C1s-", "baseline": "C3D"}
+CEILING_MM = 50
 TITLES = {"clean": "clean (simulated rig)", "hands": "hands (real photographs)"}
 
 
@@ -43,7 +44,9 @@ def plot(results: list[dict], path: Path) -> None:
                 for some in ([run for run in runs if run["seed"] == 0], [run for run in runs if run["seed"]])
             )
             if first:
-                axes.plot(*zip(*first, strict=True), style, label=who)
+                minutes, errors = zip(*first, strict=True)
+                label = f"{who} (off the scale)" if max(errors) > CEILING_MM else who
+                axes.plot(minutes, [min(error, CEILING_MM) for error in errors], style, label=label)
             if others:
                 axes.plot(*zip(*others, strict=True), f"{style[:2]}x", label="other seeds")
         axes.set(title=title, xlabel="wall time on two cores (minutes)", ylabel="test RMSE (mm)", xscale="log")
