@@ -55,7 +55,7 @@ def plot(results: list[dict], path: Path) -> None:
             axis.set_ticks(ticks, map(str, ticks))
             axis.set_ticks([], minor=True)
         axes.grid(alpha=0.25)
-        axes.legend(frameon=False, loc="lower left")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     save_figure(figure, path)
 
 
