@@ -85,7 +85,7 @@ def faults(
 
         def foreign(row: int, frames: list[Frame], other=other) -> list[Frame]:  # noqa: ANN001
             theirs = other.read(row % len(other), other.cameras) * len(frames)
-            return list(map(stretched, theirs, frames))
+            return list(map(stretched, theirs, frames, strict=True))
 
         yield f"all from {folder.name}", foreign
 

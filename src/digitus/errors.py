@@ -22,7 +22,7 @@ def reading(path: Path, expected: str) -> Iterator[None]:
     """Turn whatever a parsing library raises about a file into an error that names the file."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except FileNotFoundError:
         raise InputError(f"{path} is missing. Restore it, or correct the path.") from None

@@ -27,8 +27,10 @@ def middle_of(weights):
 
 def test_points_fall_where_the_true_camera_sees_them_and_follow_a_bump(run, frames):
     rgb, depth, labels = (array[0] for array in frames)
-    still = canvases_of(run.pipeline, list(map(Frame, rgb, depth)))
-    bumped = canvases_of(run.pipeline, list(map(Frame, *(np.roll(a, (3, -5), (1, 2)) for a in (rgb, depth)))))
+    still = canvases_of(run.pipeline, list(map(Frame, rgb, depth, strict=True)))
+    bumped = canvases_of(
+        run.pipeline, list(map(Frame, *(np.roll(a, (3, -5), (1, 2)) for a in (rgb, depth)), strict=True))
+    )
     for position, before, after in zip(CAMERAS.values(), still, bumped, strict=True):
         true = project(camera_matrix(position, 96).double(), torch.tensor(labels)).numpy()
         assert np.abs(before.pixels(labels) - true).mean() < 2

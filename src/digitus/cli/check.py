@@ -39,7 +39,7 @@ def check(
         raise digitus.InputError(first)
 
 
-def show(checkup: "Checkup") -> None:
+def show(checkup: Checkup) -> None:
     width = min(shutil.get_terminal_size((120, 0)).columns, 120)
 
     def say(mark: str, text: str) -> None:

@@ -52,7 +52,7 @@ class Console(logging.Handler):
         self.bar, self.job = None, ""
 
 
-def start_bar(job: str) -> "Progress":
+def start_bar(job: str) -> Progress:
     from rich import console, progress
 
     bar = progress.Progress(

@@ -25,14 +25,14 @@ Data = Annotated[Path, Argument(metavar="DATA", help="A table (.csv), the course
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `digitus train` wrote.")]
 
 
-def described(score: "Score") -> str:
+def described(score: Score) -> str:
     return (
         f"RMSE {score.rmse_mm:.3f} mm on {score.samples} samples "
         f"(distance: mean {score.mean_mm:.3f}, median {score.median_mm:.3f}, 95th percentile {score.p95_mm:.3f} mm)"
     )
 
 
-def print_report(run: "Run") -> None:
+def print_report(run: Run) -> None:
     from digitus.keypoints.run import REPORT
 
     if (run.folder / REPORT).exists():

@@ -43,7 +43,7 @@ def show(model: ModelLike = None, data: Data | None = None, *, out: str | Path) 
         save_figure(figure, Path(out))
 
 
-def draw_units(panel: "SubFigure", model: Model) -> None:
+def draw_units(panel: SubFigure, model: Model) -> None:
     layer = model.network.weighted[0]
     height, width = (layer.size, layer.size) if isinstance(layer, Convolution) else model.shape
     tiles = layer.weights[:MOST_UNITS].reshape(-1, height, width)
@@ -59,7 +59,7 @@ def draw_units(panel: "SubFigure", model: Model) -> None:
     panel.suptitle(f"{len(tiles)} {kind} of the first layer: red excites, blue inhibits")
 
 
-def draw_confusion(panel: "SubFigure", result: Score) -> None:
+def draw_confusion(panel: SubFigure, result: Score) -> None:
     confusion, axes = np.array(result.confusion), panel.subplots()
     shade = np.log1p(confusion)  # or the diagonal would hide every mistake
     axes.imshow(shade, cmap="Blues", vmin=0)
@@ -71,11 +71,12 @@ def draw_confusion(panel: "SubFigure", result: Score) -> None:
         for row, column in np.argwhere(confusion):
             colour = "white" if shade[row, column] > 0.6 * shade.max() else "black"
             size = min(9, 90 / count)
-            axes.text(column, row, str(confusion[row, column]), ha="center", va="center", color=colour, size=size)
+            label = str(confusion[row, column])
+            axes.text(int(column), int(row), label, ha="center", va="center", color=colour, size=size)
     panel.suptitle(f"{result.accuracy:.2%} of {result.samples:,} read rightly")
 
 
-def draw_mistakes(panel: "SubFigure", readings: Readings, labels: list[str]) -> None:
+def draw_mistakes(panel: SubFigure, readings: Readings, labels: list[str]) -> None:
     read_as = readings.z.argmax(axis=0)
     wrong = np.flatnonzero(read_as != readings.truth)
     worst = wrong[np.argsort(readings.chances[wrong, readings.truth[wrong]])]

@@ -127,7 +127,7 @@ def unpack(answer: Any, ours: list[Array]) -> tuple[Array, list[Array]]:
             ]
         if len(theirs) == len(ours):
             return np.asarray(cost, np.float64).reshape(()), [np.asarray(their, np.float64) for their in theirs]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise InputError(f"The function must return (cost, gradients): a number, and a list of {len(ours)} matrices.")
 

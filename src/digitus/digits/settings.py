@@ -77,7 +77,7 @@ def parse(name: str, value: Any) -> Any:
     try:
         if valid(parsed := convert(value)):
             return parsed
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise InputError(f"--{name.replace('_', '-')} is {value!r}. It must be {wanted}.")
 

@@ -37,7 +37,7 @@ def workers() -> Iterator[tuple[ThreadPoolExecutor, int]]:
         yield pool, cores
 
 
-def each(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+def each[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
     """Do jobs on all cores, unless they are too few to repay starting threads, and yield the results in order."""
     if len(jobs) < FEWEST_JOBS:
         yield from map(work, jobs)

@@ -39,7 +39,7 @@ class Canvas:
         lifted = points @ self.camera[:, :3].T + self.camera[:, 3]
         return np.asarray(lifted[..., :2] / np.where(lifted[..., 2:] > NEAREST, lifted[..., 2:], np.nan))
 
-    def cropped(self, points: np.ndarray | None = None) -> "Canvas":
+    def cropped(self, points: np.ndarray | None = None) -> Canvas:
         """Keep just the window, since a hand may be small in its picture, and room for marks at points (P, 3)."""
         size, room = self.picture.shape[1::-1], 0.06 * np.ptp(self.window, axis=0).max()
         pixels = self.pixels(np.empty((0, 3)) if points is None else points)
@@ -48,7 +48,7 @@ class Canvas:
         high = np.clip(np.round(np.nanmax(kept, 0) + 0.5), low + 1, size).astype(int)
         return self.moved(self.picture[low[1] : high[1], low[0] : high[0]], np.ones(2), -low)
 
-    def resized(self, side: int) -> "Canvas":
+    def resized(self, side: int) -> Canvas:
         """Scale the picture so that its longer side is `side`."""
         before = np.array(self.picture.shape[1::-1])
         after = np.maximum(np.round(before * side / before.max()), 1).astype(int)
@@ -56,7 +56,7 @@ class Canvas:
         zoom = after / before
         return self.moved(cv2.resize(self.picture, after.tolist(), interpolation=blend), zoom, (zoom - 1) / 2)
 
-    def moved(self, picture: np.ndarray, zoom: np.ndarray, shift: np.ndarray) -> "Canvas":
+    def moved(self, picture: np.ndarray, zoom: np.ndarray, shift: np.ndarray) -> Canvas:
         change = np.array([[zoom[0], 0, shift[0]], [0, zoom[1], shift[1]], [0, 0, 1]])
         camera = None if self.camera is None else change @ self.camera
         return replace(self, picture=picture, camera=camera, window=self.window * zoom + shift)
@@ -77,7 +77,7 @@ class Projector:
     follower: Follower | None = None  # the network, if it takes one view to be cropped to the keypoints
 
     @classmethod
-    def of(cls, pipeline: Pipeline) -> "Projector":
+    def of(cls, pipeline: Pipeline) -> Projector:
         follower = pipeline.network if isinstance(pipeline.network, Follower) else None
         return cls(pipeline.blueprint.views, pipeline.network.rig, pipeline.centre, pipeline.scale, follower)
 

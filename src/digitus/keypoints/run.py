@@ -56,7 +56,7 @@ class Run:
             return []
         with reading(self.folder / EXAMPLES, "a run's examples"):
             samples = safetensors.torch.load_file(self.folder / EXAMPLES)["pictures"].numpy()
-            return [list(map(View.enlarged, self.pipeline.blueprint.views, sample)) for sample in samples]
+            return [list(map(View.enlarged, self.pipeline.blueprint.views, sample, strict=True)) for sample in samples]
 
     def history(self) -> list[dict[str, float]]:
         """Return a row for each time that the held-out samples were scored."""

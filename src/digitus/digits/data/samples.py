@@ -29,7 +29,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.pictures)
 
-    def __getitem__(self, chosen: Array | slice) -> "Samples":
+    def __getitem__(self, chosen: Array | slice) -> Samples:
         return replace(
             self, pictures=self.pictures[chosen], labels=None if self.labels is None else self.labels[chosen]
         )

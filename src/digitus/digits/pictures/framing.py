@@ -29,8 +29,7 @@ def to_unit(pictures: Array) -> Array:
     elif white:
         unit = np.divide(pictures, white, dtype=dtype)
     else:
-        unit = np.subtract(pictures, low, dtype=dtype)
-        unit /= (high - low) or 1
+        unit = np.divide(np.subtract(pictures, low, dtype=dtype), (high - low) or 1, dtype=dtype)
     return 1 - unit if np.quantile(border(unit[:: len(unit) // 500 + 1]), 0.25) > 0.5 else unit
 
 

@@ -32,14 +32,14 @@ class Mark:
     def height(self) -> int:
         return self.bottom - self.top
 
-    def gaps(self, other: "Mark") -> tuple[int, int]:
+    def gaps(self, other: Mark) -> tuple[int, int]:
         """Return the space between two boxes, across and down. An overlap is negative."""
         return (
             max(self.left, other.left) - min(self.right, other.right),
             max(self.top, other.top) - min(self.bottom, other.bottom),
         )
 
-    def absorb(self, other: "Mark") -> None:
+    def absorb(self, other: Mark) -> None:
         self.pieces += other.pieces
         self.left, self.top = min(self.left, other.left), min(self.top, other.top)
         self.right, self.bottom = max(self.right, other.right), max(self.bottom, other.bottom)

@@ -57,7 +57,7 @@ def open_grey(path: Path) -> Array:
         image = ImageOps.exif_transpose(image)
         if image.mode.startswith(("I", "F")):  # 16 bits or more, which `convert` would clip
             deep = np.nan_to_num(np.asarray(image, np.float32))
-            return shrink(deep / max(deep.max(), 1))
+            return shrink(deep / max(float(deep.max()), 1))
         if not image.has_transparency_data:
             return shrink(np.asarray(image.convert("L"))) / np.float32(255)
         grey, alpha = (np.asarray(band) for band in image.convert("RGBA").convert("LA").split())

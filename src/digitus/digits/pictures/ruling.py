@@ -29,7 +29,7 @@ def erase_ruling(ink: Array, noise: float, paper: Array) -> Array:
 def reach(lines: Array) -> int:
     """Return an odd number of pixels a little over the thickness of these nearly horizontal lines."""
     on = lines[:, ::8] > 0
-    return int(on.sum() / max(np.count_nonzero(on[1:] & ~on[:-1]), 1) + 4) | 1
+    return int(on.sum() / max(int(np.count_nonzero(on[1:] & ~on[:-1])), 1) + 4) | 1
 
 
 def find_lines(ink: Array, faintest: float, paper: Array) -> Array:

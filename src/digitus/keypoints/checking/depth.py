@@ -16,6 +16,7 @@ from digitus.keypoints.training.labels import frame_times
 from digitus.keypoints.training.timing import picture_changes
 
 MANY_HOLES = 0.4
+HOLE_FRAMES = 32  # in which they are counted
 POINTS = 512  # to which a depth is fitted
 LAGS = (0, 1, -1, 2, -2, 3, -3, 4, 5, 6, 8)  # in rows
 CLEARLY_BETTER = 0.8  # of a rival's misfit
@@ -26,7 +27,9 @@ def judge_depth(camera: Camera, thorough: bool) -> Iterator[Finding]:
     if not camera.view.depth_shape:
         return
     footage, subject = camera.footage, camera.subject
-    nearness = footage.read(camera.rig.windows[camera.place], grid(16, 16), footage.places)[..., 3]
+    window = camera.rig.windows[camera.place]
+    width, height = (2 * window.diagonal()[:2]).round().long().tolist()  # every pixel: a coarser grid aliases stripes
+    nearness = footage.read(window, grid(height, width), spread_out(footage.places, HOLE_FRAMES))[..., 3]
     share = float((nearness == 0).float().mean())
     holes = f"Where the model looks, {share:.0%} of its depth is holes."
     if share >= MANY_HOLES:

@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 class Entry(Decoded):
     folder: Path
 
-    def note(self, *about: object) -> "Note":
+    def note(self, *about: object) -> Note:
         """Return the note for a measurement that depends on these pictures, and on nothing else but `about`."""
         return Note(self.folder / f"{short_name(about)}.safetensors")
 
@@ -157,7 +157,7 @@ def make_room(folder: Path, wanted: int) -> int:
     """Drop the same data's outdated entries, then the least recently used as needed. Return the bytes allowed."""
     try:
         cap = int(float(os.environ.get("DIGITUS_CACHE_GB", DEFAULT_CAP_GB)) * 1e9)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InputError("DIGITUS_CACHE_GB is not a number. Set it to the cache's size cap, such as 50.") from None
 
     def room() -> int:

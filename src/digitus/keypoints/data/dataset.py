@@ -59,7 +59,7 @@ class Dataset:
         names = ascii((self.ids, self.cameras, self.keypoints)).encode()
         return hashlib.sha256(names + self.labels.astype("<f8").tobytes()).hexdigest()[:32]
 
-    def subset(self, rows: np.ndarray) -> "Dataset":
+    def subset(self, rows: np.ndarray) -> Dataset:
         """Return some rows, as far apart in time as they are here. The files stay those of the whole."""
         return replace(
             self,

@@ -45,7 +45,7 @@ def decoder(dataset: Dataset, intake: Intake) -> Callable[[np.ndarray], Decoded]
     return decode
 
 
-def in_threads(work: Callable[[np.ndarray], T], rows: np.ndarray) -> Iterator[T]:
+def in_threads[T](work: Callable[[np.ndarray], T], rows: np.ndarray) -> Iterator[T]:
     """Yield the results for a few rows at a time, in order. Each core takes whole jobs, just ahead of the reader."""
     cores = torch.get_num_threads()
     waiting: deque[Future[T]] = deque()

@@ -34,12 +34,12 @@ class Folder:
             self.folded = folded
         return self.folded.get(fold(name))
 
-    def folder(self, relative: str) -> "Folder":
+    def folder(self, relative: str) -> Folder:
         if relative not in self.inner:
             self.inner[relative] = Folder(self.find(relative))
         return self.inner[relative]
 
-    def split(self, relative: str) -> tuple["Folder", str]:
+    def split(self, relative: str) -> tuple[Folder, str]:
         above, slash, name = relative.rpartition("/")
         return (self.folder(above) if above else Folder(Path(slash)) if slash else self), name
 

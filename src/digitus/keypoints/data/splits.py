@@ -1,7 +1,5 @@
 """Which rows are held out, and which matter most. Both depend on the data alone, never on a run's seed."""
 
-from typing import TypeVar
-
 import numpy as np
 from scipy.spatial import KDTree
 from torch import Tensor
@@ -11,8 +9,6 @@ from digitus.keypoints.data.dataset import Dataset
 
 MIN_SAMPLES = 10
 BLOCKS = 4
-
-Rows = TypeVar("Rows", np.ndarray, Tensor)
 
 
 def split(dataset: Dataset, at_random: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -38,10 +34,10 @@ def whole_groups(groups: np.ndarray, wanted: int) -> np.ndarray | None:
     if len(names) < 2:
         return None
     chosen, total = [], 0
-    for group in np.random.default_rng(0).permutation(len(names)):
+    for group in np.random.default_rng(0).permutation(len(names)).tolist():
         if total < wanted and total + sizes[group] <= 1.5 * wanted:
             chosen.append(group)
-            total += sizes[group]
+            total += int(sizes[group])
     if total < wanted / 2:  # the groups are large: add the smallest, unless training would be left the lesser part
         smallest = min(set(range(len(names))) - set(chosen), key=lambda group: sizes[group])
         if total + sizes[smallest] <= len(groups) / 2:
@@ -59,9 +55,9 @@ def blocks_of_time(count: int, wanted: int) -> np.ndarray:
     return held
 
 
-def spread_out(rows: Rows, count: int) -> Rows:
+def spread_out[Rows: (np.ndarray, Tensor)](rows: Rows, count: int) -> Rows:
     """Return at most `count` of the rows, evenly spaced."""
-    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).round().astype(int)]
+    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).round().astype(int).tolist()]
 
 
 def by_novelty(labels: np.ndarray) -> np.ndarray:

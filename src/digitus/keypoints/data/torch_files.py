@@ -15,6 +15,7 @@ from digitus.keypoints.data.course import as_id, course_dataset
 from digitus.keypoints.data.dataset import Dataset, Frame, require_counts
 from digitus.keypoints.data.frames import require_fine, require_size
 from digitus.keypoints.data.paths import Folder
+from digitus.keypoints.data.torch_legacy import load_legacy
 from digitus.tables import MAX_LINES
 
 
@@ -80,7 +81,9 @@ def load_tensors(path: Path) -> Any:
         allowed += [(builder, f"{package}.multiarray.{name}") for name, builder in builders.items()]
     with reading(path, "tensors"), torch.serialization.safe_globals(allowed):
         try:
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            if not zipfile.is_zipfile(path):
+                return load_legacy(path)
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         except pickle.UnpicklingError:
             raise InputError(
                 f"{path} is damaged, or holds objects that could run code when loaded. "

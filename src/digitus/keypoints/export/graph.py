@@ -71,7 +71,10 @@ def over_batch(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
     for part in (body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer):
         part.ClearField("metadata_props")  # stack traces, with this machine's paths
     scan = helper.make_node("Scan", names, OUTPUTS, body=body, num_scan_inputs=len(names))
-    inputs, outputs = list(map(batched, names, body.input)), list(map(batched, OUTPUTS, body.output))
+    inputs, outputs = (
+        list(map(batched, names, body.input, strict=True)),
+        list(map(batched, OUTPUTS, body.output, strict=True)),
+    )
     graph = helper.make_graph([scan], "digitus", inputs, outputs)
     return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
 

@@ -13,7 +13,7 @@ NEAREST = 0.05  # the least projective depth; cameras are scaled to give 1 at th
 T = TypeVar("T")
 
 
-def constant(make: Callable[..., T]) -> Callable[..., T]:
+def constant[T](make: Callable[..., T]) -> Callable[..., T]:
     """Keep what a function returns, which nobody may then change in place. An export's tensors are not real ones."""
     kept = functools.lru_cache(16)(torch.inference_mode(False)(make))  # or training could not use it afterwards
 

@@ -24,7 +24,7 @@ class Sightings:
     planes: Tensor  # (B, V, K, R, 4)
     log_sigma: Tensor  # (B, V, K, R)
 
-    def __add__(self, other: "Sightings") -> "Sightings":
+    def __add__(self, other: Sightings) -> Sightings:
         return Sightings(torch.cat([self.planes, other.planes], 3), torch.cat([self.log_sigma, other.log_sigma], 3))
 
 

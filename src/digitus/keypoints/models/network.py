@@ -31,7 +31,7 @@ class Verdict:
     doubt: Tensor  # (B, K, 3), the least sigma that those leave
 
     @staticmethod
-    def unchallenged(points: Points, present: Tensor) -> "Verdict":
+    def unchallenged(points: Points, present: Tensor) -> Verdict:
         return Verdict(points, present, torch.zeros_like(present, dtype=torch.int64), torch.zeros_like(points.mean))
 
 

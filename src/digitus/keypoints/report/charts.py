@@ -53,7 +53,7 @@ class Axis:
     end: float
 
     @classmethod
-    def around(cls, values: np.ndarray, log: bool, start: float, end: float) -> "Axis":
+    def around(cls, values: np.ndarray, log: bool, start: float, end: float) -> Axis:
         low, high = np.log10([values.min(), values.max()]) if log else (values.min(), values.max())
         margin = 0.05 * (high - low) or 0.1 * abs(high) or 0.1
         return cls(low - margin, high + margin, log, start, end)

@@ -37,7 +37,7 @@ class Muon(torch.optim.AdamW):
             averages = [self.state[weight]["average"] for weight in weights]
             torch._foreach_lerp_(averages, gradients, 1 - self.momentum)
             ahead = torch._foreach_lerp(gradients, averages, self.momentum)  # Nesterov's look ahead
-            steps = list(map(from_matrix, orthogonalise(list(map(as_matrix, ahead))), weights))
+            steps = list(map(from_matrix, orthogonalise(list(map(as_matrix, ahead))), weights, strict=True))
             torch._foreach_add_(steps, weights, alpha=group["weight_decay"])
             torch._foreach_mul_(steps, -group["lr"])
             torch._foreach_add_(weights, steps)

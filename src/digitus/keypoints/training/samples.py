@@ -46,7 +46,7 @@ class Samples:
         """Return how many rows, from the first, a run with these settings learns from."""
         return len(self.rows) if settings.merge_validation else self.training
 
-    def to(self, device: torch.device) -> "Samples":
+    def to(self, device: torch.device) -> Samples:
         names = ("store", "slots", "present", "motion", "labels")
         return replace(self, **{name: getattr(self, name).to(device) for name in names})
 

@@ -94,7 +94,7 @@ def budget(settings: Settings) -> float:
     return 60 * (settings.minutes or math.inf)
 
 
-def in_first_process(work: Callable[[], T], accelerator: Accelerator) -> T:
+def in_first_process[T](work: Callable[[], T], accelerator: Accelerator) -> T:
     """Do something once, and give every process its result, or the user's error that it met."""
     outcome: list[Any] = [None]
     if accelerator.is_main_process:
