@@ -23,7 +23,7 @@ from processes import DIGITUS, watch
 import digitus
 from digitus import digits
 from digitus.cli import app
-from digitus.keypoints.data.layouts import open_dataset
+from digitus.keypoints.io.layouts import open_dataset
 from digitus.tables import write_csv
 
 Case = tuple[str, int | str, list[object] | Callable[[], object]]  # a name, a size, and a command's words or a call

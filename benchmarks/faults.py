@@ -18,8 +18,8 @@ from scipy.spatial.transform import Rotation
 from sets import rms, test_part
 
 import digitus
-from digitus.keypoints.data.dataset import Frame
-from digitus.keypoints.metrics import MILLIMETRES
+from digitus.keypoints.geometry.metrics import MILLIMETRES
+from digitus.keypoints.io.dataset import Frame
 
 Change = Callable[[int, list[Frame]], list[Frame]]  # of one sample's frames, given its row
 

@@ -23,9 +23,9 @@ import numpy as np
 from processes import DIGITUS, output_of, watch
 from sets import UNITS, rms, test_part
 
-from digitus.keypoints.inference import apply
-from digitus.keypoints.metrics import MILLIMETRES, score
-from digitus.keypoints.run import open_run
+from digitus.keypoints.geometry.metrics import MILLIMETRES, score
+from digitus.keypoints.inference.batch import apply
+from digitus.keypoints.runs.folder import open_run
 
 HERE = Path(__file__).parent
 SETS = ["clean", "rough", "video", "dark", "mixed", "far", "crowd", "kitchen", "hands"]

@@ -25,11 +25,11 @@ import torchvision
 from processes import DIGITUS, output_of
 
 import digitus
-from digitus.keypoints.data.dataset import Dataset
-from digitus.keypoints.data.layouts import open_dataset
-from digitus.keypoints.export.inputs import feed
+from digitus.keypoints.inference.export.inputs import feed
+from digitus.keypoints.inference.predictor import Model
+from digitus.keypoints.io.dataset import Dataset
+from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.models.pipeline import Pipeline
-from digitus.keypoints.predictor import Model
 
 ROUNDS = 5  # the contestants take turns, so that all meet the machine in the same moods
 SAMPLES = 32

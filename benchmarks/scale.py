@@ -17,8 +17,8 @@ import cv2
 import numpy as np
 from processes import watch
 
-from digitus.keypoints.data.dataset import Dataset
-from digitus.keypoints.data.layouts import open_dataset
+from digitus.keypoints.io.dataset import Dataset
+from digitus.keypoints.io.layouts import open_dataset
 from digitus.tables import write_csv
 
 DISTINCT = 400

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from digitus.keypoints.data.dataset import Dataset
-from digitus.keypoints.data.layouts import open_dataset
-from digitus.keypoints.data.predictions import read_labels
+from digitus.keypoints.io.dataset import Dataset
+from digitus.keypoints.io.layouts import open_dataset
+from digitus.keypoints.io.predictions import read_labels
 
 UNITS = {"hands": "mm"}  # of the labels; elsewhere metres
 

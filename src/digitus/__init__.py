@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from digitus.errors import InputError
 
 if TYPE_CHECKING:
-    from digitus.keypoints.checking.check import check
     from digitus.keypoints.compare import compare
     from digitus.keypoints.demo import demo
-    from digitus.keypoints.export import export
-    from digitus.keypoints.inference import evaluate, predict
+    from digitus.keypoints.diagnostics.checking.check import check
+    from digitus.keypoints.inference.batch import evaluate, predict
+    from digitus.keypoints.inference.export import export
+    from digitus.keypoints.inference.opencv import cameras
+    from digitus.keypoints.inference.predictor import load
     from digitus.keypoints.models.faults import CameraWarning, Fault
-    from digitus.keypoints.opencv import cameras
-    from digitus.keypoints.predictor import load
     from digitus.keypoints.training.train import train
 
 __all__ = [
@@ -35,14 +35,14 @@ __all__ = [
 HOMES = {
     "CameraWarning": "models.faults",
     "Fault": "models.faults",
-    "cameras": "opencv",
-    "check": "checking.check",
+    "cameras": "inference.opencv",
+    "check": "diagnostics.checking.check",
     "compare": "compare",
     "demo": "demo",
-    "evaluate": "inference",
-    "export": "export",
-    "load": "predictor",
-    "predict": "inference",
+    "evaluate": "inference.batch",
+    "export": "inference.export",
+    "load": "inference.predictor",
+    "predict": "inference.batch",
     "train": "training.train",
 }
 

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import digitus
-from digitus.keypoints.data.layouts import open_dataset
 from digitus.keypoints.demo_scene import write_scene
+from digitus.keypoints.io.layouts import open_dataset
 
 
 @pytest.fixture(scope="session")

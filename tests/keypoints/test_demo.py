@@ -2,7 +2,7 @@ import numpy as np
 from PIL import Image
 
 from digitus.keypoints import demo
-from digitus.keypoints.drawing import colour_of
+from digitus.keypoints.diagnostics.drawing import colour_of
 
 
 def test_the_demo_trains_reports_and_draws_beside_an_earlier_demo(command, tmp_path, monkeypatch):

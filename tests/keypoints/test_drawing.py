@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 import torch
 
-from digitus.keypoints.canvases import Canvas, Projector, canvases_of
-from digitus.keypoints.data.dataset import Frame
 from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
-from digitus.keypoints.drawing import Strip, colour_of, draw, draw_sheet
-from digitus.keypoints.geometry.cameras import project, whole_picture
+from digitus.keypoints.diagnostics.canvases import Canvas, Projector, canvases_of
+from digitus.keypoints.diagnostics.drawing import Strip, colour_of, draw, draw_sheet
+from digitus.keypoints.geometry.warps import project, whole_picture
+from digitus.keypoints.io.dataset import Frame
 from digitus.keypoints.models.follower import Follower
 from digitus.keypoints.models.glancer import Widths
-from digitus.keypoints.models.intake import Intake, gather
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms
-from digitus.keypoints.models.view import measure_view
+from digitus.keypoints.preprocess.intake import Intake, gather
+from digitus.keypoints.preprocess.view import measure_view
 
 FRONTAL = np.array([[100.0, 0, 80, 0], [0, 100, 60, 0], [0, 0, 1, 0]])
 

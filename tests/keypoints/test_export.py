@@ -10,11 +10,11 @@ import pytest
 import torch
 
 import digitus
-from digitus.keypoints.export import ExportError
-from digitus.keypoints.export.check import check
-from digitus.keypoints.export.inputs import inputs_of
+from digitus.keypoints.inference.export import ExportError
+from digitus.keypoints.inference.export.check import check
+from digitus.keypoints.inference.export.inputs import inputs_of
+from digitus.keypoints.inference.predictor import Model
 from digitus.keypoints.models.pipeline import Pipeline
-from digitus.keypoints.predictor import Model
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 
@@ -140,7 +140,9 @@ def test_a_failed_check_writes_nothing_and_keeps_an_older_file(command, exported
     for weights in spoilt.graph.node[0].attribute[0].g.initializer:
         if weights.name.endswith(".weight"):
             weights.CopyFrom(onnx.numpy_helper.from_array(1.1 * onnx.numpy_helper.to_array(weights), weights.name))
-    monkeypatch.setattr(importlib.import_module("digitus.keypoints.export"), "convert", lambda pipeline: spoilt)
+    monkeypatch.setattr(
+        importlib.import_module("digitus.keypoints.inference.export"), "convert", lambda pipeline: spoilt
+    )
     spoilt.ClearField("metadata_props")
     (tmp_path / "old.onnx").write_bytes(b"older")
     status, *_ = command("export", run.folder, "--out", tmp_path / "old.onnx")

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import digitus
+from digitus.keypoints.calibration.pinhole import fit_pinhole
 from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
-from digitus.keypoints.geometry.pinhole import fit_pinhole
 
 CENTRE, SPREAD, SIZE = np.array([0.3, -0.2, 1.0]), 0.04, (1920, 1080)
 POINTS = CENTRE + SPREAD * np.random.default_rng(0).uniform(-1.5, 1.5, (200, 3))

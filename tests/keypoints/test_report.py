@@ -10,9 +10,9 @@ from selenium import webdriver
 from selenium.webdriver import Keys
 
 import digitus
-from digitus.keypoints.data.layouts import open_dataset
-from digitus.keypoints.report import page
-from digitus.keypoints.report.charts import BOTTOM, TOP, Series, chart
+from digitus.keypoints.diagnostics.report import page
+from digitus.keypoints.diagnostics.report.charts import BOTTOM, TOP, Series, chart
+from digitus.keypoints.io.layouts import open_dataset
 
 MARKUP = "</script></title>\"'><img src=x onerror=document.title=1>{{7*7}}"
 CAMERAS = [MARKUP, "w" * 300, *(f"camera{number}" for number in range(6))]

@@ -7,7 +7,7 @@ import pytest
 
 import digitus
 from digitus import InputError
-from digitus.keypoints import run as runs
+from digitus.keypoints.runs import folder as runs
 
 STORED = Path(__file__).parent / "stored"
 

@@ -15,7 +15,7 @@ import digitus
 from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
-    from digitus.keypoints.checking.check import Checkup
+    from digitus.keypoints.diagnostics.checking.check import Checkup
 
 LISTED = 100  # bad files; a folder that is missing would otherwise scroll all else away
 

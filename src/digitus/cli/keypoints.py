@@ -16,8 +16,8 @@ from digitus.cli.options import with_options
 from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
-    from digitus.keypoints.metrics import Score
-    from digitus.keypoints.run import Run
+    from digitus.keypoints.geometry.metrics import Score
+    from digitus.keypoints.runs.folder import Run
 
 app = typer.Typer()
 
@@ -33,7 +33,7 @@ def described(score: Score) -> str:
 
 
 def print_report(run: Run) -> None:
-    from digitus.keypoints.run import REPORT
+    from digitus.keypoints.runs.folder import REPORT
 
     if (run.folder / REPORT).exists():
         print(f"Report: {run.folder / REPORT}")
@@ -65,7 +65,7 @@ def train(
 ) -> None:
     """Find the cameras and train a model."""
     started = time.monotonic()  # before torch is imported
-    from digitus.keypoints.metrics import best_check
+    from digitus.keypoints.geometry.metrics import best_check
 
     run = digitus.train(data, out, resume=resume, overwrite=overwrite, started=started, **options)
     if not is_first_process():
@@ -134,7 +134,7 @@ def evaluate(
 @app.command()
 def export(run: RunFolder, out: Annotated[Path, Option(help="The .onnx file to write.")]) -> None:
     """Write one ONNX file, from raw frames to points, that needs only onnxruntime."""
-    from digitus.keypoints.export import ExportError
+    from digitus.keypoints.inference.export import ExportError
 
     try:
         done = digitus.export(run, out)

@@ -15,14 +15,14 @@ from urllib.parse import quote
 from digitus import grid
 from digitus.errors import DivergedError, InputError
 from digitus.files import atomic
-from digitus.keypoints.data.layouts import open_dataset
-from digitus.keypoints.metrics import best_check
+from digitus.keypoints.calibration.survey import survey
+from digitus.keypoints.geometry.metrics import best_check
+from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.plan import choose_transforms
 from digitus.keypoints.training.preparation import prepare
 from digitus.keypoints.training.settings import Settings, merge, read_config, resolve
 from digitus.keypoints.training.start import require_workable
-from digitus.keypoints.training.survey import survey
 from digitus.keypoints.training.train import train
 from digitus.plots import plot_curves
 from digitus.tables import write_csv

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from digitus import progress
-from digitus.keypoints.data.decoding import in_threads
-from digitus.keypoints.geometry.cameras import grid, lift, project
+from digitus.keypoints.geometry.warps import grid, lift, project
+from digitus.keypoints.preprocess.decoding import in_threads
 from digitus.tables import write_csv
 
 FINGERS = {  # where each is rooted in the palm, and the direction in which it points when straight

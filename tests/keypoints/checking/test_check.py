@@ -9,8 +9,8 @@ from PIL import Image
 import digitus
 from digitus import InputError
 from digitus.files import cache_folder
-from digitus.keypoints.checking import check, scan, trial
-from digitus.keypoints.data.layouts import open_dataset
+from digitus.keypoints.diagnostics.checking import check, scan, trial
+from digitus.keypoints.io.layouts import open_dataset
 
 UNHURRIED = 60  # minutes, so that no result here depends on the clock
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from digitus.keypoints.data.layouts import open_dataset
-from digitus.keypoints.findings import findings
+from digitus.keypoints.diagnostics.findings import findings
+from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.preparation import prepare
 from digitus.keypoints.training.settings import Settings

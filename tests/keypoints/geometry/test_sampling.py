@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import map_coordinates
 
-from digitus.keypoints.geometry.cameras import grid, project, whole_picture
 from digitus.keypoints.geometry.sampling import sample
+from digitus.keypoints.geometry.warps import grid, project, whole_picture
 
 SIZES = torch.tensor([[30.0, 20.0], [17.0, 24.0]])
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
-from digitus.keypoints.geometry.cameras import project, ray_planes
 from digitus.keypoints.geometry.triangulation import distances, triangulate
+from digitus.keypoints.geometry.warps import project, ray_planes
 
 SEEDS = st.integers(0, 10**6)
 RIG = torch.stack([camera_matrix(position, 200) for position in CAMERAS.values()])

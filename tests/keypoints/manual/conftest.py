@@ -22,9 +22,9 @@ from torch import nn
 import digitus
 from digitus import grid
 from digitus.keypoints import demo
-from digitus.keypoints.checking import trial
 from digitus.keypoints.demo_scene import FINGERS
-from digitus.keypoints.tensors import packed
+from digitus.keypoints.diagnostics.checking import trial
+from digitus.keypoints.io.tensors import packed
 from digitus.keypoints.training import design, start
 from digitus.keypoints.training import train as training
 from digitus.tables import write_csv
@@ -65,7 +65,7 @@ def brief_training(monkeypatch):
 @pytest.fixture(scope="package")
 def onnx_file(run, tmp_path_factory):
     """The session's run, exported. Converting is slow, so later exports of the same weights reuse the graph."""
-    module, graphs = importlib.import_module("digitus.keypoints.export"), {}
+    module, graphs = importlib.import_module("digitus.keypoints.inference.export"), {}
     convert = module.convert
 
     def convert_once(pipeline):

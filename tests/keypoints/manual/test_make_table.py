@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from digitus.keypoints.data.layouts import open_dataset
+from digitus.keypoints.io.layouts import open_dataset
 from digitus.tables import read_rows, write_csv
 
 EPOCH = 1_730_000_000 * 10**9

@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from digitus.keypoints.geometry.cameras import lift
+from digitus.keypoints.geometry.warps import lift
 from digitus.keypoints.models.agreement import vote
 from digitus.keypoints.models.fusion import Sightings
 

@@ -1,8 +1,8 @@
 import numpy as np
 
-from digitus.keypoints.data.dataset import Frame
-from digitus.keypoints.models.intake import Intake, gather
-from digitus.keypoints.models.view import measure_view
+from digitus.keypoints.io.dataset import Frame
+from digitus.keypoints.preprocess.intake import Intake, gather
+from digitus.keypoints.preprocess.view import measure_view
 
 
 def test_a_large_frame_is_averaged_and_its_holes_are_not():

@@ -7,7 +7,7 @@ from torch import nn
 from torchvision.transforms import functional as reference
 
 import digitus
-from digitus.keypoints.geometry.cameras import project
+from digitus.keypoints.geometry.warps import project
 from digitus.keypoints.models.transforms import jitter, paste_scraps, shuffle_hues, undo
 
 

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from digitus.keypoints.geometry.cameras import project
+from digitus.keypoints.geometry.warps import project
 from digitus.keypoints.models.fusion import sight
 from digitus.keypoints.models.triangulator import worst_miss
 from digitus.keypoints.training.batches import RIVALS, batch_order, with_reviews

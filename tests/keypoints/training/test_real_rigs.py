@@ -10,11 +10,12 @@ import torch
 from PIL import Image
 
 import digitus
-from digitus.keypoints.data.layouts import open_dataset
+from digitus.keypoints.calibration import survey
 from digitus.keypoints.demo_scene import CAMERAS, FOCAL, camera_matrix
+from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.models import triangulator
-from digitus.keypoints.training import design, survey
-from digitus.keypoints.training.labels import absurd, frame_times
+from digitus.keypoints.preprocess.labels import absurd, frame_times
+from digitus.keypoints.training import design
 
 SMALL = {"views": "top,left", "resize": 48}
 

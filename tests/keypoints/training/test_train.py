@@ -9,10 +9,11 @@ from torch import nn
 
 import digitus
 from digitus import InputError
+from digitus.keypoints.calibration import survey
 from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
-from digitus.keypoints.geometry.cameras import project
-from digitus.keypoints.geometry.steadying import Steadier
-from digitus.keypoints.training import preparation, survey
+from digitus.keypoints.geometry.warps import project
+from digitus.keypoints.preprocess.stabilisation import Steadier
+from digitus.keypoints.training import preparation
 from digitus.keypoints.training.clock import Clock
 
 QUICK = {"model": "small", "resize": 32, "steady": False, "crop": "whole"}

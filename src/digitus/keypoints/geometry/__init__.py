@@ -1,1 +1,1 @@
-"""Cameras, steadying, calibration and triangulation: tensors in, tensors out."""
+"""Cameras, warps, triangulation, kinematics and error metrics: arrays in, arrays out."""

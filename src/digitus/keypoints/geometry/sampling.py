@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.cameras import dehomogenised, lift
+from digitus.keypoints.geometry.warps import dehomogenised, lift
 
 CACHED_VALUES = 2_500_000  # of pictures turned to floats at a time on a CPU, so that they are read from its cache
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from digitus.keypoints.geometry.cameras import constant, lift
+from digitus.keypoints.geometry.warps import constant, lift
 
 
 def distances(planes: Tensor, points: Tensor) -> Tensor:

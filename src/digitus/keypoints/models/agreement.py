@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from digitus.keypoints.geometry.cameras import constant
 from digitus.keypoints.geometry.triangulation import distances, triangulate
+from digitus.keypoints.geometry.warps import constant
 from digitus.keypoints.models.fusion import Sightings
 
 LEAST_LIMIT = math.log(4**2)  # discord is the log of a mean square, in sigmas

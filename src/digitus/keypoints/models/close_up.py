@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.cameras import lift, project, ray_planes
+from digitus.keypoints.geometry.warps import lift, project, ray_planes
 from digitus.keypoints.models.fusion import Chosen, Sightings, sight
 from digitus.keypoints.models.layers import Head, conv, full_precision
 from digitus.keypoints.models.rig import Rig

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.following import framed
+from digitus.keypoints.calibration.following import framed
 from digitus.keypoints.models.fusion import bounded
 from digitus.keypoints.models.glance import Glanced
 from digitus.keypoints.models.glancer import Glancer, Widths, laplace

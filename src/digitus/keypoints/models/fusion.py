@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.cameras import ray_planes
 from digitus.keypoints.geometry.triangulation import distances, triangulate
+from digitus.keypoints.geometry.warps import ray_planes
 from digitus.keypoints.models.layers import Head
 from digitus.keypoints.models.network import Points
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.cameras import cells, grid, project
+from digitus.keypoints.geometry.warps import cells, grid, project
 from digitus.keypoints.models.fusion import bounded
 from digitus.keypoints.models.layers import Head, conv, full_precision
 from digitus.keypoints.models.network import Points

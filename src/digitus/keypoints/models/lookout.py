@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from digitus.keypoints.geometry.cameras import grid, project, whole_picture
+from digitus.keypoints.geometry.warps import grid, project, whole_picture
 from digitus.keypoints.models.faults import Fault
-from digitus.keypoints.models.view import View
+from digitus.keypoints.preprocess.view import View
 
 CELLS, SPOTS = 4, 8  # along a picture's side, and along a cell's
 LEAST_MATCH = 0.25, 0.4  # with the background: chance reaches the first, and no view is asked for more than the second

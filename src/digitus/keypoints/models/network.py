@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.cameras import grid
 from digitus.keypoints.geometry.sampling import sample
+from digitus.keypoints.geometry.warps import grid
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms, recolour
 

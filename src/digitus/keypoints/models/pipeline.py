@@ -8,18 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from digitus.errors import InputError
-from digitus.keypoints.geometry.steadying import Steadier
 from digitus.keypoints.models.faults import Fault
 from digitus.keypoints.models.follower import Follower
 from digitus.keypoints.models.glancer import Widths
-from digitus.keypoints.models.intake import Intake
 from digitus.keypoints.models.lookout import Lookout
 from digitus.keypoints.models.network import Network
 from digitus.keypoints.models.regressor import Regressor, channels_of, small_cnn
 from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.models.triangulator import Triangulator
 from digitus.keypoints.models.trunks import backbone
-from digitus.keypoints.models.view import View
+from digitus.keypoints.preprocess.intake import Intake
+from digitus.keypoints.preprocess.stabilisation import Steadier
+from digitus.keypoints.preprocess.view import View
 
 TRIANGULATOR, FOLLOWER, SMALL, OWN = "triangulator", "follower", "small", "own"  # any other model is one of timm's
 CLASH = 0.6  # of the least distance between two keypoints in training, which only a mistake comes under

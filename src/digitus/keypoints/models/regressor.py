@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from digitus.keypoints.models.layers import Head, conv, full_precision
 from digitus.keypoints.models.network import Lesson, Network, Points, Verdict, penalty
 from digitus.keypoints.models.transforms import Transforms, jitter
-from digitus.keypoints.models.view import View
+from digitus.keypoints.preprocess.view import View
 
 
 class Regressor(Network):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.cameras import cells
+from digitus.keypoints.geometry.warps import cells
 
 LUMA = (0.299, 0.587, 0.114)
 

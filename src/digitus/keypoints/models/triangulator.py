@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from digitus.keypoints.geometry.cameras import grid, project, unimodular
 from digitus.keypoints.geometry.sampling import sample
 from digitus.keypoints.geometry.triangulation import distances
+from digitus.keypoints.geometry.warps import grid, project, unimodular
 from digitus.keypoints.models import close_up
 from digitus.keypoints.models.agreement import usual_limit, vote
 from digitus.keypoints.models.faults import Fault

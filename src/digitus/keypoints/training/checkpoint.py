@@ -9,10 +9,10 @@ from torch import Tensor
 
 from digitus.errors import reading
 from digitus.files import atomic
-from digitus.keypoints.geometry.delay import Delay
+from digitus.keypoints.io.tensors import packed
 from digitus.keypoints.models.pipeline import Blueprint
-from digitus.keypoints.run import CHECKPOINT, FORMAT, require_format
-from digitus.keypoints.tensors import packed
+from digitus.keypoints.preprocess.delay import Delay
+from digitus.keypoints.runs.folder import CHECKPOINT, FORMAT, require_format
 from digitus.keypoints.training.plan import Plan
 from digitus.keypoints.training.settings import Settings
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from torch import Tensor
 
 from digitus.errors import InputError
+from digitus.keypoints.calibration.survey import find_follower
 from digitus.keypoints.models.follower import Follower
 from digitus.keypoints.models.glancer import Widths
 from digitus.keypoints.models.pipeline import FOLLOWER, Blueprint, Pipeline
 from digitus.keypoints.models.rig import Rig
+from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.training.allowance import Allowance
 from digitus.keypoints.training.plan import MANY_VIEWS
-from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.settings import Settings
-from digitus.keypoints.training.survey import find_follower
 
 FEW = 2000  # distinct poses, under which pretrained features help
 REPEATS = 24  # of each pose, after which a network begins to learn them by rote

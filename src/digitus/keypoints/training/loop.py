@@ -16,16 +16,16 @@ from torch import Tensor
 
 from digitus import progress
 from digitus.errors import DivergedError, InputError, StoppedError
-from digitus.keypoints.data.splits import spread_out
-from digitus.keypoints.metrics import MILLIMETRES, Score, score
+from digitus.keypoints.diagnostics.report.page import report_seconds
+from digitus.keypoints.geometry.metrics import MILLIMETRES, Score, score
 from digitus.keypoints.models.pipeline import STILL, Answer, Pipeline
-from digitus.keypoints.report.page import report_seconds
-from digitus.keypoints.run import DESCRIPTION, HISTORY, write_history
+from digitus.keypoints.preprocess.samples import Samples
+from digitus.keypoints.preprocess.splits import spread_out
+from digitus.keypoints.runs.folder import DESCRIPTION, HISTORY, write_history
 from digitus.keypoints.training.checkpoint import Checkpoint
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.optimizers import memory_of
 from digitus.keypoints.training.preparation import sharpen_steadying
-from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.steps import Stepper
 from digitus.keypoints.training.threads import ThreadTuner
 

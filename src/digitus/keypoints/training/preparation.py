@@ -9,19 +9,19 @@ from torch import Tensor
 
 from digitus import progress
 from digitus.errors import InputError
-from digitus.keypoints.canvases import Projector
-from digitus.keypoints.data.cache import FEWEST, Entry, cached
-from digitus.keypoints.data.dataset import Dataset, find_name
-from digitus.keypoints.data.decoding import in_threads
-from digitus.keypoints.data.splits import by_novelty, split, spread_out
-from digitus.keypoints.geometry.steadying import Steadier
-from digitus.keypoints.models.intake import Intake
+from digitus.keypoints.diagnostics.canvases import Projector
+from digitus.keypoints.io.dataset import Dataset, find_name
 from digitus.keypoints.models.pipeline import TRIANGULATOR, Pipeline, steady
-from digitus.keypoints.models.view import View, measure_view
+from digitus.keypoints.preprocess.cache import FEWEST, Entry, cached
+from digitus.keypoints.preprocess.decoding import in_threads
+from digitus.keypoints.preprocess.intake import Intake
+from digitus.keypoints.preprocess.samples import Samples, select
+from digitus.keypoints.preprocess.splits import by_novelty, split, spread_out
+from digitus.keypoints.preprocess.stabilisation import Steadier
+from digitus.keypoints.preprocess.synchronisation import choose_delay
+from digitus.keypoints.preprocess.view import View, measure_view
 from digitus.keypoints.training.clock import Clock
-from digitus.keypoints.training.samples import Samples, select
 from digitus.keypoints.training.settings import Settings
-from digitus.keypoints.training.timing import choose_delay
 
 DECODING_SHARE = 1 / 7  # of the time that is left; past it, more steps are worth more than more frames
 STEADYING_SHARE = 1 / 6

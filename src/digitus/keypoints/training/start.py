@@ -9,24 +9,24 @@ from accelerate import Accelerator
 from torch import nn
 
 from digitus.errors import InputError
-from digitus.keypoints.data.dataset import Dataset
-from digitus.keypoints.data.splits import spread_out
-from digitus.keypoints.geometry.steadying import Steadier
-from digitus.keypoints.metrics import MILLIMETRES
-from digitus.keypoints.models.intake import Intake
+from digitus.keypoints.calibration.survey import survey
+from digitus.keypoints.geometry.metrics import MILLIMETRES
+from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.models.lookout import Lookout
 from digitus.keypoints.models.pipeline import FOLLOWER, OWN, SMALL, TRIANGULATOR, Blueprint, Pipeline, steady
 from digitus.keypoints.models.regressor import Regressor
 from digitus.keypoints.models.trunks import require_backbone
+from digitus.keypoints.preprocess.intake import Intake
+from digitus.keypoints.preprocess.samples import Samples
+from digitus.keypoints.preprocess.splits import spread_out
+from digitus.keypoints.preprocess.stabilisation import Steadier
 from digitus.keypoints.training.allowance import allow
 from digitus.keypoints.training.checkpoint import Checkpoint, Record
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.design import design
 from digitus.keypoints.training.plan import choose_transforms, make_plan
 from digitus.keypoints.training.preparation import prepare
-from digitus.keypoints.training.samples import Samples
 from digitus.keypoints.training.settings import Settings
-from digitus.keypoints.training.survey import survey
 
 USUAL_FRAMES = 384  # from which the lookout learns
 

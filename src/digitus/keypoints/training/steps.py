@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from digitus.errors import InputError
 from digitus.keypoints.models.network import Lesson, Network
+from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.training.batches import batch_order, with_reviews
 from digitus.keypoints.training.checkpoint import Checkpoint
 from digitus.keypoints.training.optimizers import make_optimizer, remind, set_rates
-from digitus.keypoints.training.samples import Samples
 
 
 class Objective(nn.Module):

@@ -17,17 +17,17 @@ from accelerate.utils import broadcast_object_list
 from torch import nn
 
 from digitus.errors import InputError
-from digitus.keypoints.data.cache import cached
-from digitus.keypoints.data.dataset import Dataset
-from digitus.keypoints.data.layouts import open_dataset
+from digitus.keypoints.diagnostics.report.page import write_extras
+from digitus.keypoints.io.dataset import Dataset
+from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.models.pipeline import OWN, Pipeline
-from digitus.keypoints.report.page import write_extras
-from digitus.keypoints.run import CHECKPOINT, DESCRIPTION, SETTINGS, Run, claimed, open_run, save_run
+from digitus.keypoints.preprocess.cache import cached
+from digitus.keypoints.preprocess.samples import Samples, select
+from digitus.keypoints.runs.folder import CHECKPOINT, DESCRIPTION, SETTINGS, Run, claimed, open_run, save_run
 from digitus.keypoints.training.checkpoint import Checkpoint, open_checkpoint
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.hardware import accelerated, choose_device, choose_precision
 from digitus.keypoints.training.loop import Trainer
-from digitus.keypoints.training.samples import Samples, select
 from digitus.keypoints.training.settings import Settings, merge, read_config, require_same, resolve
 from digitus.keypoints.training.start import require_workable, start
 

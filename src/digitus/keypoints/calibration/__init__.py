@@ -1,0 +1,1 @@
+"""Self-calibration: recordings in, cameras with their uncertainty out."""

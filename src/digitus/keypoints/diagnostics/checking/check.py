@@ -1,0 +1,128 @@
+"""`check`: read the files, try a short training, and say what was found."""
+
+import re
+import time
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from PIL import Image, PngImagePlugin
+
+from digitus.errors import InputError, reading
+from digitus.files import atomic, cache_folder
+from digitus.keypoints.diagnostics.checking import inventory
+from digitus.keypoints.diagnostics.checking.finding import Finding, counted
+from digitus.keypoints.diagnostics.checking.scan import Notebook, Scan, scan_files
+from digitus.keypoints.diagnostics.checking.trial import Trial, try_training
+from digitus.keypoints.io.dataset import Dataset
+from digitus.keypoints.io.layouts import open_dataset, source_of
+from digitus.keypoints.preprocess.cache import short_name
+from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.training.settings import resolve
+from digitus.outputs import check_output
+
+READING_SHARE = 0.22  # of the time
+MAKER = "digitus check"  # in the picture's metadata, by which a later check knows that it may replace it
+
+
+@dataclass(frozen=True)
+class Checkup:
+    usable: bool  # whether no finding is an error
+    verdict: str
+    findings: list[Finding]
+    bad_files: list[str]  # for each, a message with the file, the cause and the fix
+    samples: int
+    samples_read: int
+    samples_tried: int
+    rmse_mm: float | None  # of the trial, on held-out samples; None if there was no trial
+    mean_rmse_mm: float | None  # of always giving the mean
+    cameras: list[dict[str, object]]  # as in a run's cameras.json
+    picture: Path | None
+
+
+def check(
+    data: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
+    *,
+    label_unit: str = "m",
+    minutes: float = 0.85,
+    started: float | None = None,
+) -> Checkup:
+    """Say whether `data` will work. The labels are drawn on each view in the PNG file `out`, or else in the cache.
+
+    Bad files are findings. Only data that cannot be opened at all raises `InputError`.
+    """
+    unit = resolve({"label_unit": label_unit, "minutes": minutes}).label_unit
+    clock, path, notebook = Clock(started or time.monotonic(), 60 * minutes), Path(data), Notebook()
+    picture = Path(out) if out else cache_folder() / "checks" / f"{short_name(path.resolve())}.png"
+    require_replaceable(picture)
+    datasets, found = open_parts(path, notebook)
+    total = sum(map(len, datasets.values()))
+    scans = {
+        part: scan_files(dataset, notebook, READING_SHARE * clock.budget * max(len(dataset) / total, 0.1))
+        for part, dataset in datasets.items()
+    }
+    scan, trial = next(iter(scans.values())), Trial()
+    found += [inventory.coverage(one, part) for part, one in scans.items()]
+    found += [finding for camera in scan.dataset.cameras for finding in inventory.describe_camera(scan, camera)]
+    found += [*inventory.twins(scan), *inventory.describe_labels(scan.dataset, unit)]
+    if "training" in scans:
+        trial = try_training(scan, unit, clock.deadline())
+    else:
+        found.append(Finding("warning", "model", "There is no training part, so only the files were checked."))
+    if len(scans) == 2:
+        found += inventory.compare_parts(*scans.values())
+    if trial.sheet:
+        save_picture(trial.sheet, picture)
+    return conclude(scan, [*found, *notebook.oddities, *trial.findings], trial, picture if trial.sheet else None)
+
+
+def open_parts(path: Path, notebook: Notebook) -> tuple[dict[str, Dataset], list[Finding]]:
+    """Open the training part and the test part, of which one may be missing. A test part's fault is a finding."""
+    train, test = source_of(path, "train"), source_of(path, "test")
+    if train is None and test is not None:
+        return {"test": open_dataset(path, "test", notebook)}, []
+    parts = {"training": open_dataset(path, "train", notebook)}
+    try:
+        return parts | ({"test": open_dataset(path, "test", notebook)} if test != train else {}), []
+    except InputError as error:
+        return parts, [Finding("error", "test part", "It cannot be opened.", str(error))]
+
+
+def conclude(scan: Scan, found: list[Finding], trial: Trial, picture: Path | None) -> Checkup:
+    bad_files = sorted((where + message for message, where in scan.notebook.places.items()), key=by_numbers)
+    if bad_files:
+        text = f"{counted(len(bad_files), 'file')} cannot be used. The trial went without them."
+        found.append(Finding("error", "files", text, "Mend each as its message says, or remove its sample."))
+    errors, warnings = (sum(finding.level == level for finding in found) for level in ("error", "warning"))
+    if errors:
+        verdict = f"This will not work yet: {counted(errors, 'error')} and {counted(warnings, 'warning')}."
+    elif trial.rmse_mm is None or any(one.subject == "model" and one.level != "ok" for one in found):
+        verdict = "The files can be used, but nothing shows yet that a model can learn from them."
+    else:
+        verdict = f"This will work, with {counted(warnings, 'warning')}." if warnings else "This will work."
+    counts, scores = (len(scan.dataset), len(scan.rows), trial.samples), (trial.rmse_mm, trial.mean_rmse_mm)
+    return Checkup(not errors, verdict, found, bad_files, *counts, *scores, trial.cameras, picture)
+
+
+def by_numbers(text: str) -> str:
+    """Sort row 2 before row 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), text)
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse to write over any picture but an earlier check's: a data set is made of PNG files."""
+    if path.suffix.lower() != ".png":
+        raise InputError(f"{path} does not name a PNG picture. End --out in .png.")
+    check_output(path, inputs=())
+    if path.exists():
+        with reading(path, "an earlier check's picture"), path.open("rb") as file:
+            if b"Software\0" + MAKER.encode() not in file.read(256):
+                raise InputError(f"{path} exists, and no check wrote it. Choose another --out, or remove it.")
+
+
+def save_picture(sheet: Image.Image, path: Path) -> None:
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Software", MAKER)
+    with atomic(path) as scratch:
+        sheet.save(scratch, "PNG", pnginfo=notes)

@@ -1,0 +1,105 @@
+"""`predict` and `evaluate`: a run, applied to a data set."""
+
+import logging
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from digitus import progress
+from digitus.errors import InputError
+from digitus.keypoints.diagnostics.overlay import require_vacant, write_overlays
+from digitus.keypoints.geometry.metrics import Score, score
+from digitus.keypoints.inference.predictor import Prediction
+from digitus.keypoints.io.dataset import Dataset, find_name, match_names
+from digitus.keypoints.io.layouts import open_dataset
+from digitus.keypoints.io.predictions import read_labels, require_replaceable, write_predictions
+from digitus.keypoints.models.faults import explain
+from digitus.keypoints.models.layers import fold
+from digitus.keypoints.preprocess.decoding import decoder, in_threads
+from digitus.keypoints.runs.folder import Run, open_run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Evaluation(Score):
+    scored: str  # "data", or "held-out" where the data has no labels and the run's own figure is given
+    trained_on: int  # of the samples scored
+
+
+def predict(
+    run: str | PathLike[str] | Run,
+    data: str | PathLike[str],
+    out: str | PathLike[str],
+    uncertainty: bool = False,
+    overlay: str | PathLike[str] | None = None,
+) -> Prediction:
+    """Write a row of points for each sample: the Kaggle submission for the course's layouts, and else a table.
+
+    `overlay` is a new or empty folder, which gets a picture of each sample's frames with its points drawn on them.
+    """
+    require_replaceable(Path(out))
+    if overlay is not None:
+        require_vacant(Path(overlay), Path(out))
+    opened, dataset = run if isinstance(run, Run) else open_run(Path(run)), open_dataset(Path(data), "test")
+    seen, _ = apply(opened, dataset)
+    keypoints = opened.pipeline.blueprint.keypoints
+    write_predictions(Path(out), dataset, keypoints, seen.points, seen.sigma if uncertainty else None)
+    if overlay is not None:
+        write_overlays(Path(overlay), opened, dataset, seen)
+    return seen
+
+
+def evaluate(
+    run: str | PathLike[str] | Run, data: str | PathLike[str], labels: str | PathLike[str] | None = None
+) -> Evaluation:
+    """Score a run against the data's own labels, or those of a file in the format of predictions."""
+    opened, dataset = run if isinstance(run, Run) else open_run(Path(run)), open_dataset(Path(data), "test")
+    keypoints = opened.pipeline.blueprint.keypoints
+    if labels is not None:
+        truth = read_labels(Path(labels), dataset.ids, keypoints)
+    elif dataset.labelled.any():
+        truth = dataset.labels[:, match_names(keypoints, dataset.keypoints, "keypoint", dataset.source)]
+    elif opened.held_out is None:
+        raise InputError(f"{dataset.source} has no labels, and the run held nothing out. Give --labels.")
+    else:
+        log.warning(f"{dataset.source} has no labels, so this is the run's held-out error. --labels takes a file.")
+        return Evaluation(**asdict(opened.held_out), scored="held-out", trained_on=0)
+    seen, digests = apply(opened, dataset)
+    scored = np.isfinite(seen.points - truth).all(-1).any(-1)
+    if not scored.any():
+        raise InputError(f"No sample of {dataset.source} has both a frame and a label, so there is nothing to score.")
+    if not scored.all():
+        log.warning(f"{np.sum(~scored)} of {len(scored)} samples have no label or no frame, and are not scored.")
+    if opened.delay:
+        log.info(f"The training labels were {opened.delay}. If these are too, the error includes that.")
+    trained_on = int(np.isin(digests[scored], list(opened.trained_on())).sum())
+    if trained_on:
+        log.warning(f"The model was trained on {trained_on} of these {scored.sum()} samples, which flatters it.")
+    return Evaluation(**asdict(score(seen.points, truth, opened.label_unit)), scored="data", trained_on=trained_on)
+
+
+def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
+    """Return the prediction for every sample, and the samples' digests."""
+    for camera in dataset.cameras:
+        find_name(camera, run.pipeline.blueprint.cameras, dataset.source)
+    decode = decoder(dataset, run.pipeline.intake)
+    fold(run.pipeline)
+
+    def work(rows: np.ndarray) -> list[np.ndarray]:
+        part = decode(rows)
+        with torch.inference_mode():
+            return [*(tensor.numpy() for tensor in run.pipeline.answer(part.pictures, part.present)), part.digests]
+
+    parts, done = [], 0
+    for part in in_threads(work, np.arange(len(dataset))):
+        parts.append(part)
+        done += len(part[0])
+        progress.report("Predicting", done / len(dataset))
+    points, sigma, used, faults, digests = map(np.concatenate, zip(*parts, strict=True))
+    for message, count in explain(faults, used, [view.name for view in run.pipeline.blueprint.views]):
+        log.warning(f"In {count} of {len(dataset)} samples: {message}")
+    return Prediction(points, sigma, used, faults), digests

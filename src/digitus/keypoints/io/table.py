@@ -1,0 +1,144 @@
+"""The table layout: one CSV row a sample."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from digitus.errors import InputError
+from digitus.keypoints.io.complaints import STRICT, Complaints
+from digitus.keypoints.io.dataset import Dataset, Frame, require_counts, require_distinct
+from digitus.keypoints.io.frames import read_colour, read_depth
+from digitus.keypoints.io.paths import Folder, fold, moved_root
+from digitus.keypoints.io.units import DepthUnit
+from digitus.tables import NO_VALUE, Table, read_rows
+
+KINDS = ("rgb", "depth")
+AXES = ("x", "y", "z")
+
+
+class Paths:
+    """The files that some of a table's columns name. A large table has millions, so each is found when it is wanted."""
+
+    def __init__(self, table: Table, columns: list[int]) -> None:
+        self.header, self.beside = table.header, Folder(table.path.parent)
+        self.cells: dict[int, list[str]] = {}
+        for column, cells in zip(columns, table.texts(columns), strict=True):
+            cells = ["" if cell.lower() in NO_VALUE else cell.replace("\\", "/") for cell in cells]
+            root = moved_root(next(filter(None, cells), ""), self.beside)
+            self.cells[column] = [cell.removeprefix(root) for cell in cells] if root else cells
+
+    def get(self, row: int, column: int) -> Path:
+        return self.beside.find(self.cells[column][row])
+
+    def __iter__(self) -> Iterator[tuple[str, Path]]:
+        for column, cells in self.cells.items():
+            for row, cell in enumerate(cells):
+                if cell:
+                    yield f"{row} {self.header[column]} {cell}", self.get(row, column)
+
+
+def read_table(path: Path, complaints: Complaints = STRICT) -> Dataset:
+    def is_header(row: list[str]) -> bool:
+        names = [{parts[0] for cell in row if (parts := split_name(cell, ends))} for ends in (KINDS, AXES[:1])]
+        require_counts(path, *map(len, names))  # here, so that the rows need not be read first
+        return any(not re.search("[,;\t|]", name) for name in names[0])
+
+    table = read_rows(path, is_header, "a header: it needs a column called <camera>_rgb or <camera>_depth")
+    cameras = columns_by_name(table, KINDS)
+    keypoints, labels = read_points(table)
+    paths = Paths(table, [column for columns in cameras.values() for column in columns.values()])
+    ids, times, groups, lines = read_ids(table), read_times(table), text_column(table, "group"), table.lines
+    recorded = np.zeros((len(table), len(cameras), len(KINDS)), bool)
+    for place, columns in enumerate(cameras.values()):
+        for kind, column in columns.items():
+            recorded[:, place, KINDS.index(kind)] = list(map(bool, paths.cells[column]))
+
+    def load(reader: Callable[[Path], np.ndarray], row: int, column: int | None) -> tuple[np.ndarray | None, str]:
+        if column is None or not paths.cells[column][row]:
+            return None, ""
+        file, where = paths.get(row, column), f"{path}, row {lines[row]}, {paths.header[column]}: "
+        return complaints.attempt(lambda: reader(file), where), str(file)
+
+    def depth_in(column: int, row: int) -> np.ndarray:
+        return read_depth(paths.get(row, column))
+
+    units = {
+        name: DepthUnit(name, functools.partial(depth_in, columns.get("depth", -1)), np.flatnonzero(rows), complaints)
+        for (name, columns), rows in zip(cameras.items(), recorded[..., 1].T, strict=True)
+    }
+
+    def frame(row: int, name: str) -> Frame:
+        rgb, rgb_source = load(read_colour, row, cameras[name].get("rgb"))
+        depth, depth_source = load(read_depth, row, cameras[name].get("depth"))
+        return Frame(rgb, units[name].convert(depth, depth_source), rgb_source, depth_source)
+
+    def read(row: int, names: Sequence[str]) -> list[Frame]:
+        return [frame(row, name) for name in names]
+
+    return Dataset(path, ids, list(cameras), keypoints, labels, read, recorded, paths, times, groups)
+
+
+def read_points(table: Table) -> tuple[list[str], np.ndarray]:
+    """Return the keypoints' names, and their coordinates (N, K, 3)."""
+    found = columns_by_name(table, AXES)
+    for name, columns in found.items():
+        if len(columns) == 2:  # a lone `offset_x` is just another column
+            (axis,) = set(AXES) - set(columns)
+            raise InputError(f"{table.path} has no column {name}_{axis}. Add it, or rename the other two of {name}.")
+    keypoints = {name: columns for name, columns in found.items() if len(columns) == 3}
+    values = table.numbers([columns[axis] for columns in keypoints.values() for axis in AXES])
+    return list(keypoints), values.reshape(len(table), len(keypoints), 3)
+
+
+def read_ids(table: Table) -> list[str]:
+    ids = text_column(table, "id") or [str(row) for row in range(len(table))]
+    if "" in ids:
+        raise InputError(f"{table.path}, row {table.lines[ids.index('')]}: the id is empty. Give each sample one.")
+    require_distinct(ids, table.path, table.lines)
+    return ids
+
+
+def read_times(table: Table) -> np.ndarray | None:
+    column = find_column(table, "time")
+    if column is None:
+        return None
+    times = table.numbers([column])[:, 0]
+    known = np.flatnonzero(np.isfinite(times))
+    return np.interp(np.arange(len(times)), known, times[known]) if len(known) else None
+
+
+def split_name(cell: str, suffixes: tuple[str, ...]) -> tuple[str, str] | None:
+    name, _, suffix = cell.rpartition("_")
+    return (name, suffix.lower()) if name and suffix.lower() in suffixes else None
+
+
+def columns_by_name(table: Table, suffixes: tuple[str, ...]) -> dict[str, dict[str, int]]:
+    """Group the columns called `<name>_<suffix>`, in any letter case, as {name: {suffix: column}}."""
+    spellings: dict[str, str] = {}
+    found: dict[str, dict[str, int]] = {}
+    for column, cell in enumerate(table.header):
+        if parts := split_name(cell, suffixes):
+            name, suffix = parts
+            columns = found.setdefault(spellings.setdefault(fold(name), name), {})
+            if columns.setdefault(suffix, column) != column:
+                raise repeated(table, cell)
+    return found
+
+
+def find_column(table: Table, name: str) -> int | None:
+    columns = [column for column, cell in enumerate(table.header) if cell.lower() == name]
+    if len(columns) > 1:
+        raise repeated(table, name)
+    return columns[0] if columns else None
+
+
+def text_column(table: Table, name: str) -> list[str] | None:
+    column = find_column(table, name)
+    return None if column is None else table.texts([column])[0]
+
+
+def repeated(table: Table, name: str) -> InputError:
+    return InputError(f"{table.path} has the column {name!r} twice. Rename or remove one.")

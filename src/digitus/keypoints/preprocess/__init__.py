@@ -1,0 +1,1 @@
+"""From a dataset to samples: synchronisation, labels, splits, frame reduction, stabilisation and the cache."""

@@ -1,0 +1,61 @@
+"""From a dataset's files to the intake's pictures, on all cores."""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from digitus.keypoints.io.dataset import Dataset, match_names
+from digitus.keypoints.preprocess.intake import Intake, gather
+
+CHUNK = 8  # rows a job: enough to spread Python's cost, few enough to stay in the processor's cache
+DIGEST = "U16"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Some of a dataset's rows, as pictures."""
+
+    rows: np.ndarray  # (M,) in the dataset
+    pictures: Tensor  # (M, V, H, W, 4) uint8
+    present: Tensor  # (M, V) bool
+    digests: np.ndarray  # (M,) text that knows a sample by its content, whatever its id or layout
+
+
+def decoder(dataset: Dataset, intake: Intake) -> Callable[[np.ndarray], Decoded]:
+    """Return a function that decodes rows."""
+    names = [view.name for view in intake.views]
+    cameras = [dataset.cameras[place] for place in match_names(names, dataset.cameras, "camera", dataset.source)]
+
+    def decode(rows: np.ndarray) -> Decoded:
+        rgb, depth, present = gather(intake.views, [dataset.read(row, cameras) for row in rows])
+        pictures = intake(rgb, depth)
+        sparse = pictures.numpy().view(np.uint32)[:, :, ::3, ::3]
+        digests = np.array([hashlib.sha256(sample.tobytes()).hexdigest() for sample in sparse], DIGEST)
+        return Decoded(rows, pictures, present, digests)
+
+    return decode
+
+
+def in_threads[T](work: Callable[[np.ndarray], T], rows: np.ndarray) -> Iterator[T]:
+    """Yield the results for a few rows at a time, in order. Each core takes whole jobs, just ahead of the reader."""
+    cores = torch.get_num_threads()
+    waiting: deque[Future[T]] = deque()
+    try:
+        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            for start in range(0, len(rows), CHUNK):
+                waiting.append(pool.submit(work, rows[start : start + CHUNK]))
+                if len(waiting) > 2 * cores:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+    finally:
+        torch.set_num_threads(cores)
