@@ -204,7 +204,7 @@ def test_mnist_is_downloaded_once_and_again_if_the_cache_is_damaged(mirror, comm
 def test_a_download_with_the_wrong_checksum_is_not_kept(mirror, drawn, idx_bytes, monkeypatch, tmp_path):
     (mirror[0] / "train-images-idx3-ubyte.gz").write_bytes(idx_bytes(drawn[0][:7], packed=True))
     monkeypatch.setenv("DIGITUS_MNIST_URL", mnist.MIRRORS[1])
-    with pytest.raises(InputError, match="checksum is wrong"):
+    with pytest.raises(InputError, match="does not match the known hash"):
         digits.read("mnist")
     assert len(mirror[1]) == 1 and not list(tmp_path.glob("cache/mnist/*"))
 

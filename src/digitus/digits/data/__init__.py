@@ -20,7 +20,7 @@ def read(data: Data, part: Part = "train", framed: bool | None = None) -> Sample
         return data
     path = Path(data)
     if str(data).lower() == "mnist" and not path.exists():
-        from digitus.digits.data.mnist import fetch_mnist  # urllib is slow to import
+        from digitus.digits.data.mnist import fetch_mnist  # pooch is slow to import
 
         path = fetch_mnist(part)
     if path.is_dir():

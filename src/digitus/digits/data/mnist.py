@@ -1,19 +1,16 @@
 """Fetching MNIST (LeCun, Cortes and Burges; CC BY-SA 3.0) into the cache."""
 
 import gzip
-import hashlib
-import http.client
-import logging
+import io
 import os
-import urllib.request
 import zlib
 from pathlib import Path
 
+import pooch
+
 from digitus.digits.data.samples import Part
 from digitus.errors import InputError
-from digitus.files import atomic, cache_folder
-
-log = logging.getLogger(__name__)
+from digitus.files import cache_folder
 
 MIRRORS = ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/")
 SHA256 = {  # of the unpacked files, so that a mirror may compress them as it likes
@@ -28,32 +25,31 @@ MOST_BYTES = 50_000_000  # the largest has 47,040,016
 def fetch_mnist(part: Part) -> Path:
     """Return the folder that holds this part, after downloading what is missing or damaged."""
     folder = cache_folder() / "mnist"
-    for name, checksum in SHA256.items():
-        path = folder / name
-        wanted = name.startswith("train") == (part == "train")
-        if wanted and not (path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == checksum):
-            content = download(name)
-            with atomic(path) as scratch:
-                scratch.write_bytes(content)
+    for name in SHA256:
+        if name.startswith("train") == (part == "train"):
+            fetch(name, folder)
     return folder
 
 
-def download(name: str) -> bytes:
-    """Return a file's unpacked content, from the first mirror that has it intact."""
+def fetch(name: str, folder: Path) -> None:
+    """Get a file from the first mirror that has it intact."""
     failures = []
     for mirror in [own] if (own := os.environ.get("DIGITUS_MNIST_URL")) else MIRRORS:
         url = f"{mirror.rstrip('/')}/{name}.gz"
-        log.info("Downloading %s", url)
         try:
-            with urllib.request.urlopen(url, timeout=30) as response:
-                content = gzip.GzipFile(fileobj=response).read(MOST_BYTES)
-        except (OSError, EOFError, ValueError, zlib.error, http.client.HTTPException) as error:
+            pooch.retrieve(url, SHA256[name], name, folder, downloader=download_unpacked)
+            return
+        except (OSError, EOFError, ValueError, zlib.error) as error:
             failures.append(f"{url}: {error}")
-            continue
-        if hashlib.sha256(content).hexdigest() == SHA256[name]:
-            return content
-        failures.append(f"{url}: its checksum is wrong")
     raise InputError(
         f"MNIST could not be downloaded ({'; '.join(failures)}). Check the connection, "
         "set DIGITUS_MNIST_URL to another mirror, or give a folder that holds the files."
     )
+
+
+def download_unpacked(url: str, out: str, *_: object) -> None:
+    """Pooch's own unpacking comes after its check, and would never notice a damaged copy in the cache."""
+    packed = io.BytesIO()
+    pooch.HTTPDownloader()(url, packed, None)
+    packed.seek(0)
+    Path(out).write_bytes(gzip.GzipFile(fileobj=packed).read(MOST_BYTES))
