@@ -142,12 +142,12 @@ def render_episode(job: tuple[dict, Path, str, int]) -> list[list]:
                     cv2.imwrite(str(out / part / camera["name"] / stills[frame]), rgb[..., ::-1])
             file.mux(stream.encode())
     write_log(root / f"data/chunk-000/{name}.parquet", episode, logged)
-    late = rig["cameras"][0].get("late_frames", 0)
-    return [
-        [f"{episode}/{frame}", episode, frame / FPS, *(f"{part}/{camera}/{still}" for camera in fixed_cameras(rig))]
-        + list(keypoints(model, data, logged[frame] if part == "train" else angles(frame - late)).ravel().round(6))
-        for frame, still in stills.items()
-    ]
+    late, rows = rig["cameras"][0].get("late_frames", 0), []
+    for frame, still in stills.items():
+        pictures = [f"{part}/{camera}/{still}" for camera in fixed_cameras(rig)]
+        labels = keypoints(model, data, logged[frame] if part == "train" else angles(frame - late))
+        rows.append([f"{episode}/{frame}", episode, frame / FPS, *pictures, *labels.ravel().round(6)])
+    return rows
 
 
 def fixed_cameras(rig: dict) -> list[str]:
