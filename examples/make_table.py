@@ -155,7 +155,7 @@ def read_recording(folder: Path, robot: Robot, options: argparse.Namespace) -> l
 
 
 def make_table(options: argparse.Namespace) -> None:
-    check_output(options.out, [options.urdf, *(folder / LOG for folder in options.recordings)])
+    check_output(options.out, [options.urdf, *(folder / LOG for folder in options.recordings)], options.overwrite)
     if options.out.exists() and not options.overwrite:
         raise InputError(f"{options.out} exists. Choose another --out, or pass --overwrite.")
     for names in ([folder.resolve().name for folder in options.recordings], [name for name, _, _ in options.tip]):

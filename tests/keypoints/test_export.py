@@ -145,7 +145,8 @@ def test_a_failed_check_writes_nothing_and_keeps_an_older_file(command, exported
     )
     spoilt.ClearField("metadata_props")
     (tmp_path / "old.onnx").write_bytes(b"older")
-    status, *_ = command("export", run.folder, "--out", tmp_path / "old.onnx")
+    assert "--overwrite" in command("export", run.folder, "--out", tmp_path / "old.onnx")[2]
+    status, *_ = command("export", run.folder, "--out", tmp_path / "old.onnx", "--overwrite")
     assert "was not written" in status
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"old.onnx": b"older"}
 

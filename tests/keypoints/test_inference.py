@@ -36,7 +36,10 @@ def test_predictions_replace_predictions_but_never_data(command, run, edited, tm
     data = edited(count=2)
     before = data.read_bytes()
     status, _, error = command("predict", run.folder, data, "--out", data)
-    assert (status, data.read_bytes()) == (2, before) and "does not hold predictions" in error
+    assert (status, data.read_bytes()) == (2, before) and "one of the inputs" in error
+    (truth := tmp_path / "truth.csv").write_text(labels := "id,index_x,index_y,index_z\n0,1,2,3\n")
+    assert (command("predict", run.folder, data, "--out", truth)[0], truth.read_text()) == (2, labels)
+    assert command("predict", run.folder, data, "--out", truth, "--overwrite")[0] == 0 and len(rows_of(truth)) == 3
     os.mkfifo(tmp_path / "pipe")
     assert "device or pipe" in command("predict", run.folder, data, "--out", tmp_path / "pipe")[2]
     assert [command("predict", run.folder, data, "--out", tmp_path / "p.csv")[0] for _ in range(2)] == [0, 0]

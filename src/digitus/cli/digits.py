@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from digitus.cli.console import print_table
-from digitus.cli.options import with_options
+from digitus.cli.options import Overwrite, with_options
 
 app = typer.Typer(help="Read handwritten digits with a network written from scratch.", no_args_is_help=True)
 
@@ -37,12 +37,13 @@ OPTIONS: dict[str, tuple[type, str]] = {  # of `train` and `compare`
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The model file to write. With the classic recipe it may be a .mat file.")],
+    overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
     """Train a network and save it."""
     from digitus import digits
 
-    run = digits.train(data, out, **options)
+    run = digits.train(data, out, overwrite=overwrite, **options)
     which = "held-out" if run.held_out else "training"
     print(f"Accuracy {run.score.accuracy:.2%}, cost {run.score.cost:.4f}, on {run.score.samples:,} {which} samples.")
     print(f"Trained in {run.seconds:.1f} s and saved as {out}.")
@@ -72,12 +73,13 @@ def predict(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Pictures, folders of them, or a data set.")],
     model: Model = None,
     out: Annotated[Path | None, Option(help="A CSV file to write. For a data set, Kaggle's submission.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Read pictures. Prints the path, the digits and the confidence, with tabs between."""
     from digitus import digits
     from digitus.digits.prediction import BLANK
 
-    for reading in digits.predict(files, model, out):
+    for reading in digits.predict(files, model, out, overwrite=overwrite):
         if out is None or reading.row is None:
             print(f"{reading.name}\t{reading.digits or BLANK}\t{reading.confidence:.3f}")
 
@@ -89,12 +91,13 @@ def compare(
     out: Annotated[Path, Option(help="The folder for results.csv and costs.png.")],
     vary: Annotated[list[str], Option(help="An option and its values: lr=0.1,2 or hidden=25,100x50. Repeatable.")],
     seeds: Annotated[int, Option(help="Runs of each combination, to show their spread.")] = 1,
+    overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
     """Train every combination of some settings; print a table and plot the costs."""
     from digitus import digits
 
-    trials = digits.compare(data, out, vary, seeds, **options)
+    trials = digits.compare(data, out, vary, seeds, overwrite=overwrite, **options)
     rows = [[*trials[0].varied, "accuracy", "over seeds", "cost", "seconds", "scored on"]]
     for x in trials:
         spread = f"{x.lowest:.2%} to {x.highest:.2%}" + (f", {x.diverged} diverged" if x.diverged else "")
@@ -108,9 +111,10 @@ def show(
     out: Annotated[Path, Option(help="The picture to write: .png, .svg or .pdf.")],
     model: Model = None,
     data: Annotated[str | None, Option(help="Labelled data, for the confusion matrix and the mistakes.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw what the hidden units learned, the confusion matrix and the worst mistakes."""
     from digitus import digits
 
-    digits.show(model, data, out=out)
+    digits.show(model, data, out=out, overwrite=overwrite)
     print(f"Drew {out}.")

@@ -12,7 +12,7 @@ from typer import Argument, Option
 import digitus
 from digitus.cli.check import check
 from digitus.cli.console import is_first_process, print_table
-from digitus.cli.options import with_options
+from digitus.cli.options import Overwrite, with_options
 from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
@@ -86,10 +86,11 @@ def compare(
     out: Annotated[Path, Option(help="The folder for the runs, results.csv and curves.png.")],
     vary: Annotated[list[str] | None, Option(help="An option and its values: lr=0.01,0.001. Repeatable.")] = None,
     seeds: Annotated[int, Option(help="Runs of each combination, to show their spread.")] = 1,
+    overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
     """Train every combination of some settings, and rank them."""
-    trials = digitus.compare(data, out, vary or (), seeds=seeds, **options)
+    trials = digitus.compare(data, out, vary or (), seeds=seeds, overwrite=overwrite, **options)
     rows = [[*trials[0].varied, "RMSE (mm)", "over seeds", "best epoch", "epochs", "seconds"]]
     for x in trials:
         spread = f"{x.lowest_mm:.3f} to {x.highest_mm:.3f}" + (f", {x.diverged} diverged" if x.diverged else "")
@@ -105,17 +106,20 @@ def predict(
     out: Annotated[Path, Option(help="The CSV file to write.")],
     uncertainty: Annotated[bool, Option("--uncertainty", help="Add a sigma for each coordinate.")] = False,
     overlay: Annotated[Path | None, Option(help="A new folder, for a picture of each sample's points.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write the keypoints of every sample."""
-    print(f"Wrote {len(digitus.predict(run, data, out, uncertainty, overlay).points)} rows to {out}")
+    print(f"Wrote {len(digitus.predict(run, data, out, uncertainty, overlay, overwrite).points)} rows to {out}")
     if overlay:
         print(f"Pictures: {overlay}")
 
 
 @app.command()
-def cameras(run: RunFolder, out: Annotated[Path, Option(help="The YAML file to write.")]) -> None:
+def cameras(
+    run: RunFolder, out: Annotated[Path, Option(help="The YAML file to write.")], overwrite: Overwrite = False
+) -> None:
     """Save the cameras that a run found, for OpenCV."""
-    print(f"Wrote {len(digitus.cameras(run, out))} cameras to {out}")
+    print(f"Wrote {len(digitus.cameras(run, out, overwrite))} cameras to {out}")
 
 
 @app.command()
@@ -132,12 +136,14 @@ def evaluate(
 
 
 @app.command()
-def export(run: RunFolder, out: Annotated[Path, Option(help="The .onnx file to write.")]) -> None:
+def export(
+    run: RunFolder, out: Annotated[Path, Option(help="The .onnx file to write.")], overwrite: Overwrite = False
+) -> None:
     """Write one ONNX file, from raw frames to points, that needs only onnxruntime."""
     from digitus.keypoints.inference.export import ExportError
 
     try:
-        done = digitus.export(run, out)
+        done = digitus.export(run, out, overwrite)
     except ExportError as error:
         raise SystemExit(f"Error: {error}") from None
     print(f"Wrote {out}, which takes {', '.join(done.inputs)}. It is within {done.difference_mm:.4f} mm of the run.")

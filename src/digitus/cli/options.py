@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 Command = Callable[..., None]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file even if digitus did not write it.")]
 
 
 def with_options(options: dict[str, tuple[type, str]]) -> Callable[[Command], Command]:

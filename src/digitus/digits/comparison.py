@@ -13,7 +13,7 @@ from digitus.digits.data import Data, Samples, read
 from digitus.digits.settings import OPTIONS, Settings, choose
 from digitus.digits.training import run
 from digitus.errors import DivergedError, InputError
-from digitus.outputs import check_output
+from digitus.outputs import check_output, note_written
 from digitus.tables import write_csv
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,9 @@ class Trial:
 COLUMNS = ["accuracy", "lowest", "highest", "cost", "seconds", "scored_on", "diverged"]
 
 
-def compare(data: Data, out: str | Path, vary: grid.Vary, seeds: int = 1, **options: Any) -> list[Trial]:
+def compare(
+    data: Data, out: str | Path, vary: grid.Vary, seeds: int = 1, *, overwrite: bool = False, **options: Any
+) -> list[Trial]:
     """Train every combination of `vary` with `seeds` seeds. Write `results.csv` and `costs.png` in the folder `out`.
 
     `vary` is `["lr=0.1,2"]` or `{"lr": [0.1, 2]}`. `options` are `train`'s, and hold for every run.
@@ -50,15 +52,17 @@ def compare(data: Data, out: str | Path, vary: grid.Vary, seeds: int = 1, **opti
     samples = read(data, "train")
     table, plot = Path(out) / "results.csv", Path(out) / "costs.png"
     for file in (table, plot):
-        check_output(file, samples.files)
+        check_output(file, samples.files, overwrite)
     trials: list[Trial] = []
     for varied, settings in plans:
         log.info("Trying %s (%d of %d)", grid.describe(varied), len(trials) + 1, len(plans))
         trials.append(try_out(samples, varied, settings, seeds))
         rows = [[*map(str, trial.varied.values()), *(getattr(trial, name) for name in COLUMNS)] for trial in trials]
         write_csv(table, [*varied, *COLUMNS], rows)  # each time, so that an interrupted comparison leaves its results
+        note_written(table)
     curves = {grid.describe(x.varied): (range(1, len(x.costs) + 1), x.costs) for x in distinct(trials)}
     plot_curves(plot, curves, "Epoch", "Cost on the training set")
+    note_written(plot)
     return trials
 
 

@@ -11,7 +11,7 @@ from digitus.digits.data import Data, read
 from digitus.digits.evaluation import Readings, Score, read_labelled, score
 from digitus.digits.model import Model
 from digitus.digits.storage import ModelLike, load
-from digitus.outputs import check_output
+from digitus.outputs import check_output, note_written
 
 if TYPE_CHECKING:
     from matplotlib.figure import SubFigure
@@ -21,7 +21,7 @@ MISTAKES = (4, 5)  # rows, columns
 MOST_NAMED = 30  # with more labels, the confusion matrix has no room for names and counts
 
 
-def show(model: ModelLike = None, data: Data | None = None, *, out: str | Path) -> None:
+def show(model: ModelLike = None, data: Data | None = None, *, out: str | Path, overwrite: bool = False) -> None:
     """Draw the first hidden layer's weights and, given labelled data, the confusion matrix and the worst mistakes."""
     import matplotlib  # slow to import
     from matplotlib.figure import Figure
@@ -30,7 +30,7 @@ def show(model: ModelLike = None, data: Data | None = None, *, out: str | Path) 
 
     loaded = load(model)
     samples = None if data is None else read(data, "test", loaded.framed)
-    check_output(Path(out), [model, *(samples.files if samples else [])])
+    check_output(Path(out), [model, *(samples.files if samples else [])], overwrite)
     count = 3 if samples else 1
     with matplotlib.rc_context({"text.parse_math": False}):  # a label may hold dollar signs
         figure = Figure((5.2 * count, 5.4), layout="constrained")
@@ -41,6 +41,7 @@ def show(model: ModelLike = None, data: Data | None = None, *, out: str | Path) 
             draw_confusion(panels[1], score(loaded, readings))
             draw_mistakes(panels[2], readings, loaded.labels)
         save_figure(figure, Path(out))
+    note_written(Path(out))
 
 
 def draw_units(panel: SubFigure, model: Model) -> None:

@@ -16,7 +16,7 @@ from digitus.digits.pictures.opening import any_phone, is_picture, open_grey, pi
 from digitus.digits.storage import ModelLike, load
 from digitus.digits.threads import each
 from digitus.errors import InputError
-from digitus.outputs import check_output
+from digitus.outputs import check_output, note_written
 from digitus.tables import write_csv
 
 BLANK = "blank"
@@ -37,7 +37,10 @@ class Reading:
 
 
 def predict(
-    files: str | Path | Iterable[str | Path], model: ModelLike = None, out: str | Path | None = None
+    files: str | Path | Iterable[str | Path],
+    model: ModelLike = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
 ) -> list[Reading]:
     """Read pictures, folders of pictures and data sets. `out` is a CSV file: for one data set, Kaggle's submission."""
     loaded = load(model)
@@ -54,12 +57,13 @@ def predict(
             labels, chances = best(loaded, samples.pictures)
             readings += [Reading(path, *pair, row) for row, pair in enumerate(zip(labels, chances, strict=True), 1)]
     if out is not None:
-        check_output(Path(out), inputs)
+        check_output(Path(out), inputs, overwrite)
         if len(paths) == 1 and readings[0].row:
             write_csv(Path(out), ["ImageId", "Label"], [(x.row, x.digits) for x in readings])
         else:
             rows = [(x.name, x.digits or BLANK, round(x.confidence, 4)) for x in readings]
             write_csv(Path(out), ["file", "digits", "confidence"], rows)
+        note_written(Path(out))
     return readings
 
 

@@ -17,7 +17,7 @@ from digitus.digits.pictures.framing import at_most, looks_framed, resize
 from digitus.digits.settings import Settings, choose
 from digitus.digits.storage import is_mat, not_classic, save
 from digitus.errors import InputError
-from digitus.outputs import check_output
+from digitus.outputs import check_output, note_written
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,9 @@ class Training:
     seconds: float
 
 
-def train(data: Data, out: str | Path | None = None, recipe: str = "default", **options: Any) -> Training:
+def train(
+    data: Data, out: str | Path | None = None, recipe: str = "default", *, overwrite: bool = False, **options: Any
+) -> Training:
     """Train a model on a data set, or on its training part if it has two, and save it as `out`.
 
     `options` are the fields of `Settings`: hidden, channels, optimizer, lr, epochs, batch_size, l2, augment,
@@ -48,10 +50,11 @@ def train(data: Data, out: str | Path | None = None, recipe: str = "default", **
         raise not_classic(Path(out))
     samples = read(data, "train")
     if out is not None:
-        check_output(Path(out), samples.files)
+        check_output(Path(out), samples.files, overwrite)
     training = run(samples, settings, log_cost)
     if out is not None:
         save(training.model, out)
+        note_written(Path(out))
     return training
 
 

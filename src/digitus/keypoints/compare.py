@@ -24,6 +24,7 @@ from digitus.keypoints.training.preparation import prepare
 from digitus.keypoints.training.settings import Settings, merge, read_config, resolve
 from digitus.keypoints.training.start import require_workable
 from digitus.keypoints.training.train import train
+from digitus.outputs import check_output, note_written
 from digitus.plots import plot_curves
 from digitus.tables import write_csv
 
@@ -56,6 +57,7 @@ def compare(
     *,
     seeds: int = 1,
     config: str | PathLike[str] | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> list[Trial]:
     """Train every combination of `vary`, or of the `[vary]` table of `config`, and return them best first.
@@ -77,6 +79,9 @@ def compare(
         require_workable(settings)
 
     dataset = open_dataset(Path(data), "train")
+    table, plot = folder / "results.csv", folder / "curves.png"
+    for file in (table, plot):
+        check_output(file, [dataset.source], overwrite)
     trials: list[Trial] = []
     for combination, settings in zip(combinations, cells, strict=True):
         if settings.minutes:  # or the first run would pay for filling the cache, and the others would not
@@ -91,8 +96,10 @@ def compare(
         trials.append(summarise(combination, histories))
     trials.sort(key=lambda trial: (math.isnan(trial.rmse_mm), trial.rmse_mm))
     rows = ([*trial.varied.values(), *(getattr(trial, name) for name in FIGURES)] for trial in trials)
-    write_csv(folder / "results.csv", [*combinations[0], *FIGURES], rows)
-    draw(folder / "curves.png", trials, "seconds" if cells[0].minutes else "epoch")
+    write_csv(table, [*combinations[0], *FIGURES], rows)
+    note_written(table)
+    draw(plot, trials, "seconds" if cells[0].minutes else "epoch")
+    note_written(plot)
     return trials
 
 

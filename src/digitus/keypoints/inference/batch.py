@@ -15,11 +15,12 @@ from digitus.keypoints.geometry.metrics import Score, score
 from digitus.keypoints.inference.predictor import Prediction
 from digitus.keypoints.io.dataset import Dataset, find_name, match_names
 from digitus.keypoints.io.layouts import open_dataset
-from digitus.keypoints.io.predictions import read_labels, require_replaceable, write_predictions
+from digitus.keypoints.io.predictions import read_labels, write_predictions
 from digitus.keypoints.models.faults import explain
 from digitus.keypoints.models.layers import fold
 from digitus.keypoints.preprocess.decoding import decoder, in_threads
 from digitus.keypoints.runs.folder import Run, open_run
+from digitus.outputs import check_output
 
 log = logging.getLogger(__name__)
 
@@ -36,15 +37,16 @@ def predict(
     out: str | PathLike[str],
     uncertainty: bool = False,
     overlay: str | PathLike[str] | None = None,
+    overwrite: bool = False,
 ) -> Prediction:
     """Write a row of points for each sample: the Kaggle submission for the course's layouts, and else a table.
 
     `overlay` is a new or empty folder, which gets a picture of each sample's frames with its points drawn on them.
     """
-    require_replaceable(Path(out))
     if overlay is not None:
         require_vacant(Path(overlay), Path(out))
     opened, dataset = run if isinstance(run, Run) else open_run(Path(run)), open_dataset(Path(data), "test")
+    check_output(Path(out), [dataset.source], overwrite)
     seen, _ = apply(opened, dataset)
     keypoints = opened.pipeline.blueprint.keypoints
     write_predictions(Path(out), dataset, keypoints, seen.points, seen.sigma if uncertainty else None)

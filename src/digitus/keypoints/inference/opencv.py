@@ -8,12 +8,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from digitus.errors import InputError, reading
+from digitus.errors import InputError
 from digitus.files import atomic
 from digitus.keypoints.calibration.pinhole import Pinhole
 from digitus.keypoints.diagnostics.canvases import Projector
 from digitus.keypoints.runs.folder import Run, open_run
-from digitus.outputs import check_output
+from digitus.outputs import check_output, note_written
 
 MARK = "Cameras found by digitus, from the labels' frame and unit to the pixels of the original frames."
 NAME_LETTERS = 500  # OpenCV refuses long strings
@@ -21,14 +21,10 @@ NAME_LETTERS = 500  # OpenCV refuses long strings
 log = logging.getLogger(__name__)
 
 
-def cameras(run: str | PathLike[str] | Run, out: str | PathLike[str]) -> dict[str, Pinhole]:
+def cameras(run: str | PathLike[str] | Run, out: str | PathLike[str], overwrite: bool = False) -> dict[str, Pinhole]:
     """Write a run's cameras for `cv2.FileStorage`, and return them by name. Views with no camera are left out."""
     path = Path(out)
-    check_output(path, inputs=())
-    if path.exists():
-        with reading(path, "earlier cameras"), path.open("rb") as file:
-            if (start := file.read(1024)) and MARK.encode() not in start:
-                raise InputError(f"{path} exists, and digitus did not write it. Choose another --out, or remove it.")
+    check_output(path, overwrite=overwrite)
     opened = run if isinstance(run, Run) else open_run(Path(run))
     if not (found := pinholes(opened)):
         raise InputError(f"{opened.folder} found no camera, so there is none to save. digitus check DATA says why.")
@@ -36,6 +32,7 @@ def cameras(run: str | PathLike[str] | Run, out: str | PathLike[str]) -> dict[st
         if view.name not in found:
             log.warning(f"No camera was found for view {view.name!r}, so it is left out.")
     write_cameras(path, opened, found)
+    note_written(path)
     return found
 
 

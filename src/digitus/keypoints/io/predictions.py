@@ -1,7 +1,5 @@
 """Files of points by id: the Kaggle submission, and the table."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,26 +7,13 @@ from unicodedata import normalize
 
 import numpy as np
 
-from digitus.errors import InputError, reading
+from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Dataset, match_names
 from digitus.keypoints.io.table import AXES, read_ids, read_points
-from digitus.outputs import check_output
+from digitus.outputs import note_written
 from digitus.tables import read_rows, write_csv
 
 COURSE_COLUMN = re.compile(r"finger_pos_(\d+)", re.IGNORECASE)
-MAX_HEADER_BYTES = 1 << 17
-OUR_COLUMN = re.compile(r"(.*_[xyz]|FINGER_POS_\d+)(_sigma)?", re.DOTALL)
-
-
-def require_replaceable(path: Path) -> None:
-    """Refuse to write predictions over anything but predictions: a slip of the hand would cost a data set."""
-    check_output(path, inputs=())
-    if path.exists():
-        with reading(path, "earlier predictions"), path.open("rb") as file:
-            start = file.read(MAX_HEADER_BYTES).decode(errors="replace")
-            header = next(csv.reader(io.StringIO(start, newline="")), [])
-        if start and not (len(header) > 1 and header[0] in ("id", "ID") and all(map(OUR_COLUMN.fullmatch, header[1:]))):
-            raise InputError(f"{path} exists, and does not hold predictions. Choose another --out, or remove it.")
 
 
 def write_predictions(
@@ -44,6 +29,7 @@ def write_predictions(
         values = np.hstack([values, sigma.reshape(len(sigma), -1)])
     rows = ([name, *row] for name, row in zip(dataset.ids, values, strict=True))
     write_csv(path, ["ID" if dataset.course else "id", *columns], rows)
+    note_written(path)
 
 
 def read_labels(path: Path, ids: Sequence[str], keypoints: Sequence[str]) -> np.ndarray:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
-from digitus.errors import InputError, reading
+from digitus.errors import InputError
 from digitus.files import atomic, cache_folder
 from digitus.keypoints.diagnostics.checking import inventory
 from digitus.keypoints.diagnostics.checking.finding import Finding, counted
@@ -19,10 +19,9 @@ from digitus.keypoints.io.layouts import open_dataset, source_of
 from digitus.keypoints.preprocess.cache import short_name
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.settings import resolve
-from digitus.outputs import check_output
+from digitus.outputs import check_output, note_written
 
 READING_SHARE = 0.22  # of the time
-MAKER = "digitus check"  # in the picture's metadata, by which a later check knows that it may replace it
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,7 @@ def check(
     *,
     label_unit: str = "m",
     minutes: float = 0.85,
+    overwrite: bool = False,
     started: float | None = None,
 ) -> Checkup:
     """Say whether `data` will work. The labels are drawn on each view in the PNG file `out`, or else in the cache.
@@ -55,7 +55,9 @@ def check(
     unit = resolve({"label_unit": label_unit, "minutes": minutes}).label_unit
     clock, path, notebook = Clock(started or time.monotonic(), 60 * minutes), Path(data), Notebook()
     picture = Path(out) if out else cache_folder() / "checks" / f"{short_name(path.resolve())}.png"
-    require_replaceable(picture)
+    if picture.suffix.lower() != ".png":
+        raise InputError(f"{picture} does not name a PNG picture. End --out in .png.")
+    check_output(picture, overwrite=overwrite or not out)
     datasets, found = open_parts(path, notebook)
     total = sum(map(len, datasets.values()))
     scans = {
@@ -110,19 +112,7 @@ def by_numbers(text: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(12), text)
 
 
-def require_replaceable(path: Path) -> None:
-    """Refuse to write over any picture but an earlier check's: a data set is made of PNG files."""
-    if path.suffix.lower() != ".png":
-        raise InputError(f"{path} does not name a PNG picture. End --out in .png.")
-    check_output(path, inputs=())
-    if path.exists():
-        with reading(path, "an earlier check's picture"), path.open("rb") as file:
-            if b"Software\0" + MAKER.encode() not in file.read(256):
-                raise InputError(f"{path} exists, and no check wrote it. Choose another --out, or remove it.")
-
-
 def save_picture(sheet: Image.Image, path: Path) -> None:
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text("Software", MAKER)
     with atomic(path) as scratch:
-        sheet.save(scratch, "PNG", pnginfo=notes)
+        sheet.save(scratch, "PNG")
+    note_written(path)

@@ -14,7 +14,7 @@ from digitus.keypoints.inference.export.graph import convert
 from digitus.keypoints.inference.export.inputs import inputs_of
 from digitus.keypoints.models.layers import fold
 from digitus.keypoints.runs.folder import Run, open_run
-from digitus.outputs import check_output
+from digitus.outputs import check_output, note_written
 
 __all__ = ["ExportError", "Exported", "export"]
 
@@ -30,15 +30,15 @@ class Exported:
     difference_mm: float  # the furthest that a point of the file lay from the Python call's
 
 
-def export(run: str | PathLike[str] | Run, out: str | PathLike[str]) -> Exported:
+def export(run: str | PathLike[str] | Run, out: str | PathLike[str], overwrite: bool = False) -> Exported:
     """Write one ONNX file that goes from raw frames to `points`, `sigma` and `used`, and needs only onnxruntime.
 
     Raises `ExportError`, and writes nothing, if the file would differ from the Python call by more than 0.05 mm.
     """
     out = Path(out)
-    check_output(out, inputs=())
-    if out.exists() and out.suffix.lower() != ".onnx":
+    if out.is_file() and out.suffix.lower() != ".onnx":
         raise InputError(f"{out} exists, and is not an .onnx file. Choose another --out, or remove it.")
+    check_output(out, overwrite=overwrite)
     opened = run if isinstance(run, Run) else open_run(Path(run))
     log.info("Converting the model to ONNX.")
     fold(opened.pipeline)
@@ -50,6 +50,7 @@ def export(run: str | PathLike[str] | Run, out: str | PathLike[str]) -> Exported
     difference_mm = check(content, opened)
     with atomic(out) as scratch:
         scratch.write_bytes(content)
+    note_written(out)
     return Exported(out, [given.name for given in model.graph.input], difference_mm)
 
 
