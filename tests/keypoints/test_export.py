@@ -64,6 +64,25 @@ def test_the_file_stands_alone_and_describes_itself(exported, session):
     assert str(Path(digitus.__file__).parent).encode() not in exported.path.read_bytes()
 
 
+def assert_portable(path):
+    """Past the cast of the colour, no tensor is of a type that a vendor's runtime may lack."""
+    model = onnx.shape_inference.infer_shapes(onnx.load(path), strict_mode=True)
+    assert model.ir_version <= 10 and [(x.domain, x.version) for x in model.opset_import] == [("", 18)]
+    colours = {given.name for given in model.graph.input if given.name.endswith("rgb")}
+    assert {node.op_type for node in model.graph.node if colours & {*node.input}} == {"Cast"}
+    graphs, kinds = [model.graph], set()
+    for graph in graphs:
+        types = {x.name: x.type.tensor_type.elem_type for x in (*graph.value_info, *graph.output)}
+        kinds |= {types[name] for node in graph.node for name in node.output} | {x.data_type for x in graph.initializer}
+        graphs += [part.g for node in graph.node for part in node.attribute if part.HasField("g")]
+    assert len(graphs) > 1
+    assert set(map(onnx.TensorProto.DataType.Name, kinds)) <= {"FLOAT", "BOOL", "INT32", "INT64"}
+
+
+def test_the_graph_computes_in_float32_alone(exported):
+    assert_portable(exported.path)
+
+
 def test_a_frame_of_zeros_is_a_dropped_frame(session, model, frames):
     rgb, depth = frames[0][:4].copy(), frames[1][:4].astype(np.float32)
     seen = model.predict({"top": rgb[:, 0], "right": rgb[:, 2]}, {"top": depth[:, 0]})
@@ -119,6 +138,7 @@ def test_cameras_that_differ_in_size_or_kind_have_inputs_of_their_own(tmp_path):
     torch.nn.init.normal_(pipeline.network.body[-1].weight, std=0.1)
     mixed, rng = replace(small, pipeline=pipeline), np.random.default_rng(0)
     session = onnxruntime.InferenceSession(digitus.export(mixed, tmp_path / "mixed.onnx").path)
+    assert_portable(tmp_path / "mixed.onnx")
 
     rgb = {view.name: rng.integers(256, size=(2, *view.rgb_shape, 3), dtype=np.uint8) for view in views[:2]}
     depth = {view.name: rng.uniform(400, 900, (2, *view.depth_shape)).astype(np.float32) for view in views[::2]}
@@ -137,7 +157,7 @@ def test_a_rig_without_depth_has_no_such_input(model):
 
 def test_a_failed_check_writes_nothing_and_keeps_an_older_file(command, exported, run, tmp_path, monkeypatch):
     spoilt = onnx.load(exported.path)
-    for weights in spoilt.graph.node[0].attribute[0].g.initializer:
+    for weights in spoilt.graph.node[-1].attribute[0].g.initializer:
         if weights.name.endswith(".weight"):
             weights.CopyFrom(onnx.numpy_helper.from_array(1.1 * onnx.numpy_helper.to_array(weights), weights.name))
     monkeypatch.setattr(

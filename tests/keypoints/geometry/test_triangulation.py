@@ -40,6 +40,17 @@ def test_the_closed_form_agrees_with_least_squares_over_any_range_of_weights(see
     np.testing.assert_allclose(variance[0, 0], np.linalg.inv(rows[:, :3].T @ rows[:, :3]).diagonal(), rtol=1e-3)
 
 
+@given(SEEDS, st.integers(0, 2))
+def test_one_sure_ray_and_a_vague_guess_give_the_rays_nearest_point_in_float32(seed, view):
+    points = 0.05 * torch.randn(1, 4, 3, generator=torch.manual_seed(seed))
+    guess = points + torch.randn(1, 4, 3)
+    planes = ray_planes(RIG[view, None], project(RIG[view, None], points[:, None]))
+    found, variance = triangulate(planes, torch.full(planes.shape[:-1], 1e6), guess, torch.full((1, 4, 1), 1e-3))
+    along = torch.nn.functional.normalize(torch.linalg.cross(*planes[:, 0, ..., :3].unbind(-2)), dim=-1)
+    torch.testing.assert_close(found, points + along * ((guess - points) * along).sum(-1, True), atol=2e-4, rtol=0)
+    torch.testing.assert_close(variance, along**2 / 1e-3, atol=1e-2, rtol=1e-3)
+
+
 @given(SEEDS)
 def test_gradients_agree_with_finite_differences(seed):
     torch.manual_seed(seed)

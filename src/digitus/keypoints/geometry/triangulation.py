@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from digitus.keypoints.geometry.warps import constant, lift
+from digitus.keypoints.geometry.warps import lift
 
 
 def distances(planes: Tensor, points: Tensor) -> Tensor:
@@ -16,27 +16,19 @@ def triangulate(planes: Tensor, weights: Tensor, guess: Tensor, guess_weight: Te
 
     `planes` is (B, V, K, R, 4) with `weights` (B, V, K, R). The `guess` (B, K, 3) counts with `guess_weight`
     (B, K, 1) on every axis, so there is an answer even where no plane has any weight.
+
+    The weights span ten orders of magnitude, which the normal equations do not survive in float32, and many ONNX
+    runtimes have nothing wider. So this is QR by modified Gram-Schmidt, which needs half as many digits. The guess is
+    three more planes, one across each axis, and their residuals are how far the answer lies from it.
     """
-    rows = planes.transpose(1, 2).flatten(2, 3).double()  # weights span ten orders of magnitude
-    normal = (rows[..., :3] * weights.transpose(1, 2).reshape(*rows.shape[:3], 1)).mT @ rows  # (B, K, 3, 4)
-    (matrix, offset), guess_weight = normal.split_with_sizes([3, 1], -1), guess_weight.double()
-    diagonal, *_ = tables(guess.device)
-    inverse = invert(matrix.flatten(-2) + guess_weight * diagonal)
-    points = inverse.unflatten(-1, (3, 3)) @ ((guess_weight * guess).unsqueeze(-1) - offset)
-    return points.squeeze(-1).to(guess.dtype), inverse[..., ::4].to(guess.dtype)
-
-
-def invert(matrix: Tensor) -> Tensor:
-    """Invert symmetric 3×3 matrices, laid out flat (..., 9), by cofactors, since ONNX has no linear solve."""
-    _, picks = tables(matrix.device)
-    a, b, c, d = (matrix @ picks).chunk(4, -1)
-    cofactors = a * b - c * d
-    return cofactors / (cofactors * matrix)[..., :3].sum(-1, keepdim=True)
-
-
-@constant
-def tables(device: torch.device) -> tuple[Tensor, Tensor]:
-    """Return a flat identity (9,), and the matrix (9, 36) that picks the four factors of each cofactor."""
-    entries = torch.eye(9, dtype=torch.float64, device=device).view(9, 3, 3)
-    factors = [entries.roll(shift, (1, 2)) for shift in ((-1, -1), (-2, -2), (-1, -2), (-2, -1))]
-    return torch.eye(3, dtype=torch.float64, device=device).flatten(), torch.cat(factors, 1).flatten(1)
+    axes = torch.eye(3, dtype=guess.dtype, device=guess.device).expand(*guess.shape, 3)
+    of_guess = torch.cat([axes, -guess.unsqueeze(-2)], -2)
+    columns = torch.cat([planes.permute(0, 2, 4, 1, 3).flatten(3), of_guess], -1)  # (B, K, 4, V × R + 3)
+    weights = torch.cat([weights.transpose(1, 2).flatten(2), guess_weight.expand_as(guess)], -1).unsqueeze(-2)
+    variances = []
+    for remaining in (3, 2, 1):
+        pivot, others = columns.split_with_sizes([1, remaining], -2)
+        norm, overlaps = (pivot * weights * columns).sum(-1, keepdim=True).split_with_sizes([1, remaining], -2)
+        columns = others - pivot * (overlaps / norm)
+        variances.append(pivot * pivot / norm)
+    return guess + columns[..., 0, -3:], torch.cat(variances, -2).sum(-2)[..., -3:]

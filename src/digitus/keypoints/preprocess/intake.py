@@ -28,12 +28,16 @@ class Intake(nn.Module):
         self.register_buffer("sizes", torch.tensor([view.shape[::-1] for view in views]).float(), persistent=False)
 
     def forward(self, rgb: Sequence[Tensor | None], depth: Sequence[Tensor | None]) -> Tensor:
-        """Take (B, H, W, 3) uint8 and (B, H, W) float32 for each camera, to (B, V, height, width, 4) uint8."""
+        """Take (B, H, W, 3) uint8 and (B, H, W) float32 for each camera, to (B, V, height, width, 4) uint8.
+
+        An exported graph holds the same whole numbers as float32 throughout, since TensorRT cannot compute on bytes.
+        """
         pictures = []
-        axis = 1 if torch.compiler.is_exporting() else 3  # of the channels in memory: ONNX reads whole planes
+        # The axis is that of the channels in memory: ONNX reads whole planes.
+        axis, dtype = (1, torch.float32) if torch.compiler.is_exporting() else (3, torch.uint8)
         for view, colour, distance in zip(self.views, rgb, depth, strict=True):
             channels = [] if colour is None else [*shrunk(colour, view).unbind(1)]
-            nearness = torch.zeros_like(channels[0]) if distance is None else measure_nearness(distance, view)
+            nearness = torch.zeros_like(channels[0]) if distance is None else measure_nearness(distance, view).to(dtype)
             channels += [nearness] * (4 - len(channels))
             if view.shape != (self.height, self.width):
                 padding = 0, self.width - view.shape[1], 0, self.height - view.shape[0]
@@ -43,14 +47,14 @@ class Intake(nn.Module):
 
 
 def shrunk(colour: Tensor, view: View) -> Tensor:
-    """Return the part of colour frames (B, H, W, 3) that is kept, as planes (B, 3, height, width) of uint8."""
+    """Return the part of colour frames (B, H, W, 3) that is kept, as planes (B, 3, height, width) of their type."""
     if view.crop:
         top, left, rows, columns = view.crop
         colour = colour[:, top : top + rows, left : left + columns]
     planes = colour.flatten(1, 2).mT.unflatten(2, colour.shape[1:3])  # of a permute, onnxruntime makes slow slices
     if view.shrink == 1:
         return planes
-    return (F.avg_pool2d(planes.float(), view.shrink) + 0.51).to(torch.uint8)  # no mean is a tie
+    return (F.avg_pool2d(planes.float(), view.shrink) + 0.51).floor_().to(colour.dtype)  # no mean is a tie
 
 
 def measure_nearness(depth: Tensor, view: View) -> Tensor:
@@ -58,7 +62,7 @@ def measure_nearness(depth: Tensor, view: View) -> Tensor:
         if not depth.shape[axis] == raw == reduced:  # picked, since a mean would blend in holes
             doubled = (2 * torch.arange(reduced, device=depth.device) + 1) * view.shrink + 2 * start
             depth = depth.index_select(axis, doubled * depth.shape[axis] // (2 * raw))
-    return (255 * view.near / depth).clamp(0, 255).round().to(torch.uint8) * (depth > 0)
+    return torch.where(depth > 0, 255 * view.near / depth, 0).clamp(max=255).round()
 
 
 def gather(

@@ -71,4 +71,5 @@ def describe(run: Run) -> dict[str, str]:
         "colour_order": "RGB",
         "depth_unit": "each camera's own, as in training",
         "dropped_frame": "all zeros",
+        "precision": "float32; in OpenVINO, set INFERENCE_PRECISION_HINT to f32",
     }

@@ -1,7 +1,8 @@
 """From the pipeline to an ONNX graph.
 
 The graph is that of one sample, which ONNX's `Scan` repeats along the batch. Every shape in it is then a constant, so
-it converts and runs sooner, and no batch is too large for memory.
+it converts and runs sooner, and no batch is too large for memory. Colour is cast to float32 before all else: vendors'
+runtimes take bytes only as an input, and have no float64.
 """
 
 import logging
@@ -9,6 +10,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import onnx
 import torch
 from onnx import helper
@@ -19,7 +21,7 @@ from digitus.keypoints.io.dataset import Frame
 from digitus.keypoints.models.pipeline import Pipeline
 
 OUTPUTS = ("points", "sigma", "used")
-OPSET = 18
+OPSET, IR_VERSION = 18, 10  # which onnxruntime 1.21 reads
 ROWS_APART = 16  # a frame is taken as dropped when these rows are all zeros
 
 
@@ -49,17 +51,17 @@ class OneSample(nn.Module):
 def convert(pipeline: Pipeline) -> onnx.ModelProto:
     views = pipeline.blueprint.views
     blank = feed(views, [[Frame(None, None)] * len(views)])
-    example = tuple(torch.from_numpy(array[0]) for array in blank.values())
+    example = tuple(torch.from_numpy(array[0]).float() for array in blank.values())
     with quietly(), torch.no_grad():
         program = torch.onnx.export(
             OneSample(pipeline).eval(), example, dynamo=True, opset_version=OPSET, verbose=False
         )
     assert program is not None
-    return over_batch(program.model_proto, list(blank))
+    return over_batch(program.model_proto, {name: array.dtype for name, array in blank.items()})
 
 
-def over_batch(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
-    """Return a model that runs this one on each sample of a batch."""
+def over_batch(model: onnx.ModelProto, types: dict[str, np.dtype]) -> onnx.ModelProto:
+    """Return a model that takes inputs of these names and types, and runs this one on each sample of a batch."""
 
     def batched(name: str, value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
         tensor = value.type.tensor_type
@@ -70,13 +72,16 @@ def over_batch(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
     body = onnx.compose.add_prefix_graph(model.graph, "sample/")  # no table's column can clash with these names
     for part in (body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer):
         part.ClearField("metadata_props")  # stack traces, with this machine's paths
-    scan = helper.make_node("Scan", names, OUTPUTS, body=body, num_scan_inputs=len(names))
-    inputs, outputs = (
-        list(map(batched, names, body.input, strict=True)),
-        list(map(batched, OUTPUTS, body.output, strict=True)),
-    )
-    graph = helper.make_graph([scan], "digitus", inputs, outputs)
-    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+    inputs = list(map(batched, types, body.input, strict=True))
+    outputs = list(map(batched, OUTPUTS, body.output, strict=True))
+    for given in inputs:
+        given.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(types[given.name])
+    floats = {name: f"{name}/float" for name in types if types[name] != np.float32}
+    casts = [helper.make_node("Cast", [name], [cast], to=onnx.TensorProto.FLOAT) for name, cast in floats.items()]
+    scanned = [floats.get(name, name) for name in types]
+    scan = helper.make_node("Scan", scanned, OUTPUTS, body=body, num_scan_inputs=len(scanned))
+    graph = helper.make_graph([*casts, scan], "digitus", inputs, outputs)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=IR_VERSION)
 
 
 @contextmanager
