@@ -1,5 +1,6 @@
 """Reading text, writing atomically, and where caches go."""
 
+import codecs
 import os
 import shutil
 import uuid
@@ -12,6 +13,7 @@ import platformdirs
 
 from digitus.errors import InputError, reading
 
+BYTE_ORDER_MARKS = {(codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32", (codecs.BOM_LE, codecs.BOM_BE): "utf-16"}
 OTHER_CACHE: ContextVar[Path | None] = ContextVar("cache", default=None)
 
 
@@ -32,10 +34,13 @@ def cache_in(folder: Path) -> Iterator[None]:
 
 def read_text(path: Path) -> str:
     """Return a text file's content, in any of the encodings that editors and spreadsheets save."""
-    from bs4 import UnicodeDammit  # slow to import, and most commands read no text
-
-    with reading(path, "text"):  # by its byte-order mark, or else the first of these that fits
-        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    with reading(path, "text"):
+        content = path.read_bytes()
+    marked = [encoding for mark, encoding in BYTE_ORDER_MARKS.items() if content.startswith(mark)]
+    try:
+        return content.decode(marked[0] if marked else "utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "replace")
 
 
 @contextmanager

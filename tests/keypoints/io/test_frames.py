@@ -55,10 +55,22 @@ def test_a_palette_is_looked_up(tmp_path, name, colours):
     np.testing.assert_array_equal(read_colour(tmp_path / name), np.asarray(picture.convert("RGB")))
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f8", "i4"])
-@pytest.mark.parametrize("compression", [None, "zlib", "lzw"])
-def test_depth_in_any_tiff_keeps_its_values(tmp_path, dtype, compression):
-    tifffile.imwrite(tmp_path / "d.TIF", PICTURE.astype(dtype), compression=compression)
+@pytest.mark.parametrize("dtype", ["f2", ">f2", "f4", ">f4", "f8", "u2", "i4", "i8"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"compression": "zlib"},
+        {"compression": "lzw"},
+        {"bigtiff": True},
+        {"tile": (16, 16)},
+        {"photometric": "rgb"},
+    ],
+    ids=str,
+)
+def test_depth_in_any_tiff_keeps_its_values(tmp_path, dtype, options):
+    saved = np.dstack([PICTURE] * 3) if "photometric" in options else PICTURE
+    tifffile.imwrite(tmp_path / "d.TIF", saved.astype(dtype), **options)
     np.testing.assert_array_equal(read_depth(tmp_path / "d.TIF"), PICTURE.astype(dtype))
 
 
@@ -84,11 +96,18 @@ def test_a_png_that_claims_more_pixels_than_it_has_is_refused(tmp_path, side, me
         read_colour(tmp_path / "a.png")
 
 
+def test_a_faulty_colour_profile_is_passed_over_in_silence(tmp_path, capfd):
+    Image.fromarray(COLOUR).save(tmp_path / "a.png", icc_profile=bytes(200))
+    np.testing.assert_array_equal(read_colour(tmp_path / "a.png"), COLOUR)
+    assert capfd.readouterr() == ("", "")
+
+
 def test_a_folder_in_place_of_a_frame_is_refused(tmp_path):
     with pytest.raises(InputError, match="is a folder"):
         read_colour(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:::PIL.TiffImagePlugin")
 @pytest.mark.parametrize("name", ["c.png", "c.jpg", "d.png", "d.tif", "d.npy"])
 @given(
     changes=st.dictionaries(st.integers(0, 180), st.integers(0, 255), max_size=4),

@@ -2,18 +2,17 @@
 
 import functools
 import io
-import logging
 import math
 import stat
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import imagecodecs
+import cv2
 import numpy as np
-import tifffile
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from digitus.errors import InputError, reading
 
@@ -21,11 +20,8 @@ MAX_SIDE = 8192
 MAX_PIXELS = 4096 * 4096
 MAX_BYTES = 1 << 28
 MAX_HEADER_BYTES = 4096
+TAGS = TiffImagePlugin.SAMPLEFORMAT, 65000  # the second means nothing
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")  # not all of Pillow's: its EPS reader runs a program
-
-# A fault that matters raises. These would remark on a harmless one, such as a colour profile, once for every frame.
-for library in ("imagecodecs", "tifffile"):
-    logging.getLogger(library).addHandler(logging.NullHandler())
 
 
 def read_colour(path: Path) -> np.ndarray:
@@ -69,21 +65,43 @@ def read_picture(path: Path) -> np.ndarray:
         except Image.DecompressionBombError:
             raise too_large(path, "far") from None
         require_size(path, picture.size)
-        if picture.format == "PNG":  # Pillow is slower, waits for other threads, and pads a file that ends early
+        if picture.format == "PNG":  # Pillow waits for other threads, pads a short file, and cuts colour to 8 bits
             file.seek(0)
-            return imagecodecs.png_decode(file.read())
+            return decode(without_profile(file.read()))
         return np.asarray(picture if picture.mode.startswith(("RGB", "I", "F")) else picture.convert("RGB"))
+
+
+def without_profile(png: bytes) -> bytes:
+    """Cut out the colour profile, which is not used, and of whose faults libpng would print one for every frame."""
+    start = png.find(b"iCCP", 0, png.find(b"IDAT")) - 4
+    return png if start < 0 else png[:start] + png[start + 12 + int.from_bytes(png[start : start + 4]) :]
 
 
 def read_tiff(path: Path) -> np.ndarray:
     """Return a TIFF's first page, which may be of a type that Pillow lacks, such as NumPy's default float."""
-    with opened(path, "a TIFF picture") as file, tifffile.TiffFile(file) as tiff:
-        page = tiff.pages.first
-        require_numbers(path, page.shape, np.dtype(page.dtype))
-        require_numbers(path, page.chunks, np.dtype(page.dtype))
-        if len(page.dataoffsets) < math.prod(page.chunked) or max(page.databytecounts) > MAX_BYTES:
-            raise ValueError("its header does not fit its content")
-        return page.asarray(maxworkers=1)
+    tiff = TiffImagePlugin
+    with opened(path, "a TIFF picture") as file:
+        content = file.read()
+        tags = tiff.ImageFileDirectory_v2(content[: 16 if b"+" in content[2:4] else 8])  # "+" marks a BigTIFF
+        file.seek(start := tags.next)
+        tags.load(file)
+        bits, floats = tags[tiff.BITSPERSAMPLE], tags.get(tiff.SAMPLEFORMAT, (1,))[0] == 3
+        for width, height in (tiff.IMAGEWIDTH, tiff.IMAGELENGTH), (tiff.TILEWIDTH, tiff.TILELENGTH):
+            require_numbers(
+                path, (tags.get(height, 1), tags.get(width, 1), len(bits)), np.dtype(f"u{-(-bits[0] // 8)}")
+            )
+        if floats and bits[0] == 16:  # neither library has these: without the tag, their bits come as integers
+            named, unnamed = (struct.pack("<HH" if tags.prefix == tiff.II else ">HH", x, 3) for x in TAGS)
+            return decode(content[:start] + content[start:].replace(named, unnamed, 1)).view(np.float16)
+        return read_picture(path) if bits in ((16,), (32,)) else decode(content)  # Pillow has more compressions
+
+
+def decode(content: bytes) -> np.ndarray:
+    """Return a file's pixels in their own type, as (H, W) or as RGB (H, W, 3)."""
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise ValueError("its pixels do not fit its header, or are compressed in an unknown way")
+    return pixels if pixels.ndim == 2 else cv2.merge(cv2.split(pixels)[2::-1])
 
 
 def read_array(path: Path) -> np.ndarray:
