@@ -5,7 +5,7 @@ import sys
 import typer
 
 from digitus.cli import digits, keypoints
-from digitus.cli.console import showing_progress
+from digitus.cli.console import showing_progress, tolerate_any_text
 from digitus.errors import InputError, StoppedError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.add_typer(digits.app, name="digits")
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one message and status 2."""
+    tolerate_any_text()
     try:
         with showing_progress():
             app(arguments, prog_name="digitus")

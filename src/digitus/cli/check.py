@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 import textwrap
 import time
 from dataclasses import asdict
@@ -67,6 +66,5 @@ def show(checkup: Checkup) -> None:
 
 
 def printable(text: str) -> str:
-    """Replace what in a user's names would steer the terminal, or what it cannot show."""
-    text, encoding = "".join(letter if letter.isprintable() else "?" for letter in text), sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "replace").decode(encoding)
+    """Replace what in a user's names would steer the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -1,5 +1,6 @@
 """What commands show: the library's messages as lines, its progress as a bar, and tables."""
 
+import io
 import logging
 import os
 import sys
@@ -68,6 +69,13 @@ def start_bar(job: str) -> Progress:
     bar.add_task(job, total=1, detail="")
     bar.start()
     return bar
+
+
+def tolerate_any_text() -> None:
+    """Escape what the output's encoding lacks, as Windows' cp1252 does most alphabets, where printing would crash."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 def is_first_process() -> bool:

@@ -16,7 +16,7 @@ app = typer.Typer(help="Read handwritten digits with a network written from scra
 FORMS = "An IDX, .mat, .csv or .npz file, a folder of them or of pictures for each label, or 'mnist' to download it."
 Data = Annotated[str, Argument(metavar="DATA", help=FORMS)]
 Model = Annotated[Path | None, Option(help="A model file or .mat weights. Without it, the recogniser that ships.")]
-L2 = "λ: adds λ/2m times the squared weights to the cost."
+L2 = "The penalty lambda: adds lambda/2m times the squared weights to the cost."
 OPTIONS: dict[str, tuple[type, str]] = {  # of `train` and `compare`
     "recipe": (str, "default, quick, or classic (the course exercise). It sets the options below."),
     "hidden": (str, "Units in each dense hidden layer, such as 100,50; 0 for none."),

@@ -2,6 +2,8 @@
 
 import atexit
 import ctypes
+import logging
+import os
 import platform
 import timeit
 from collections.abc import Iterator
@@ -17,13 +19,48 @@ from digitus.errors import InputError
 
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # glibc's names for these options
 
+log = logging.getLogger(__name__)
+
 
 def choose_device(name: str) -> torch.device:
+    """Return the device that `--device` names, once it has been tried. `auto` takes a GPU that works, or the CPU."""
     count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     offered = ["auto", "cpu", *(["cuda"] if count else []), *(f"cuda:{index}" for index in range(count))]
     if name not in offered:
         raise InputError(f"--device is {name!r}, and this machine offers {', '.join(offered)}.")
-    return torch.device(name if name != "auto" else "cuda" if count else "cpu")
+    if count:
+        device = torch.device("cuda" if name == "auto" else name)
+        own = own_gpu(device, count)
+        try:
+            try_out(own)
+        except RuntimeError as error:
+            cause = f"The GPU cannot be used with torch {torch.__version__}: {str(error).partition('\n')[0]}"
+            if name != "auto":
+                raise InputError(f"{cause}. Free it, install a torch that suits it, or give --device cpu.") from error
+            log.warning(f"{cause}.")
+        else:
+            log.info(f"Device: {own} ({torch.cuda.get_device_name(own)}).")
+            return device
+    if name == "auto":
+        log.info("Device: cpu.")
+    return torch.device("cpu")
+
+
+def own_gpu(device: torch.device, count: int) -> torch.device:
+    """Return this process's GPU, out of `count`. Under torchrun each needs its own, or NCCL fails obscurely."""
+    processes, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), count if device.index is None else 1
+    if processes > gpus:
+        raise InputError(
+            f"torchrun started {processes} processes for {gpus} GPU{'s' * (gpus > 1)}, and each needs its own. "
+            f"Give torchrun --nproc-per-node {gpus}, or give --device cpu."
+        )
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if device.index is None else device
+
+
+def try_out(device: torch.device) -> None:
+    """Run torch's, cuDNN's and cuBLAS's kernels. A GPU that is too old or too new for them is still "available"."""
+    ones = torch.ones(1, 1, 8, 8, device=device)
+    float(torch.conv2d(ones @ ones, ones))
 
 
 def choose_precision(device: torch.device) -> str:
