@@ -8,7 +8,8 @@ from PIL import Image
 
 from digitus import InputError
 from digitus.keypoints.io.layouts import open_dataset
-from digitus.keypoints.io.predictions import read_labels, require_replaceable, write_predictions
+from digitus.keypoints.io.predictions import read_labels, write_predictions
+from digitus.outputs import check_output
 
 PICTURE = np.arange(20 * 30, dtype=np.uint16).reshape(20, 30) * 100
 
@@ -120,7 +121,7 @@ def test_predictions_under_odd_names_are_inert_and_can_be_read_and_replaced(tmp_
         "'-1+1,4.0",
     ]
     np.testing.assert_array_equal(read_labels(tmp_path / "out.csv", dataset.ids, dataset.keypoints), dataset.labels)
-    require_replaceable(tmp_path / "out.csv")
+    check_output(tmp_path / "out.csv")
 
 
 def test_labels_are_joined_whichever_way_their_accents_are_stored(tmp_path):

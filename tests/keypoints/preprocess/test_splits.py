@@ -25,8 +25,14 @@ def test_a_few_blocks_of_time_are_held_out_whatever_the_order_of_rows(count):
 def test_groups_stay_whole_and_training_keeps_the_greater_part(sizes):
     groups = np.repeat(np.arange(len(sizes)), sizes).astype(str)
     train, held = split(dataset(len(groups), groups=list(groups)))
-    assert not set(groups[train]) & set(groups[held])
-    assert 0 < len(held) <= len(train)
+    assert not set(groups[train]) & set(groups[held]) or max(sizes) > 0.96 * len(groups)
+    assert 0.01 * len(groups) < len(held) <= len(train)
+
+
+def test_a_stray_group_is_never_all_that_is_held_out():
+    for sizes, count in (([300, 1, 300], 300), ([399, 1], 40)):
+        groups = np.repeat(np.arange(len(sizes)), sizes).astype(str)
+        assert len(split(dataset(len(groups), groups=list(groups)))[1]) == count
 
 
 def test_thinning_keeps_every_distinct_pose_before_any_near_duplicate():

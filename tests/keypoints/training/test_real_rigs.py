@@ -14,7 +14,8 @@ from digitus.keypoints.calibration import survey
 from digitus.keypoints.demo_scene import CAMERAS, FOCAL, camera_matrix
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.models import triangulator
-from digitus.keypoints.preprocess.labels import absurd, frame_times
+from digitus.keypoints.preprocess.labels import frame_times
+from digitus.keypoints.preprocess.screening import absurd
 from digitus.keypoints.training import design
 
 SMALL = {"views": "top,left", "resize": 48}

@@ -1,6 +1,7 @@
 """The table layout: one CSV row a sample."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from digitus.errors import InputError
 from digitus.keypoints.io.complaints import STRICT, Complaints
 from digitus.keypoints.io.dataset import Dataset, Frame, require_counts, require_distinct
 from digitus.keypoints.io.frames import read_colour, read_depth
+from digitus.keypoints.io.keypoints import is_position
 from digitus.keypoints.io.paths import Folder, fold, moved_root
 from digitus.keypoints.io.units import DepthUnit
 from digitus.tables import NO_VALUE, Table, read_rows
@@ -50,7 +52,8 @@ def read_table(path: Path, complaints: Complaints = STRICT) -> Dataset:
     cameras = columns_by_name(table, KINDS)
     keypoints, labels = read_points(table)
     paths = Paths(table, [column for columns in cameras.values() for column in columns.values()])
-    ids, times, groups, lines = read_ids(table), read_times(table), text_column(table, "group"), table.lines
+    ids, times, lines = read_ids(table), read_times(table), table.lines
+    groups = read_groups(table, times, complaints)
     recorded = np.zeros((len(table), len(cameras), len(KINDS)), bool)
     for place, columns in enumerate(cameras.values()):
         for kind, column in columns.items():
@@ -85,10 +88,13 @@ def read_points(table: Table) -> tuple[list[str], np.ndarray]:
     """Return the keypoints' names, and their coordinates (N, K, 3)."""
     found = columns_by_name(table, AXES)
     for name, columns in found.items():
-        if len(columns) == 2:  # a lone `offset_x` is just another column
+        if len(columns) == 2 and is_position(name):  # a lone `offset_x` is just another column
             (axis,) = set(AXES) - set(columns)
             raise InputError(f"{table.path} has no column {name}_{axis}. Add it, or rename the other two of {name}.")
-    keypoints = {name: columns for name, columns in found.items() if len(columns) == 3}
+    quaternions = set(map(fold, columns_by_name(table, ("w",))))
+    keypoints = {
+        name: columns for name, columns in found.items() if len(columns) == 3 and fold(name) not in quaternions
+    }
     values = table.numbers([columns[axis] for columns in keypoints.values() for axis in AXES])
     return list(keypoints), values.reshape(len(table), len(keypoints), 3)
 
@@ -108,6 +114,25 @@ def read_times(table: Table) -> np.ndarray | None:
     times = table.numbers([column])[:, 0]
     known = np.flatnonzero(np.isfinite(times))
     return np.interp(np.arange(len(times)), known, times[known]) if len(known) else None
+
+
+def read_groups(table: Table, times: np.ndarray | None, complaints: Complaints) -> list[str] | None:
+    """An empty cell continues the group above, unless the clock shows that the one below has begun."""
+    groups = text_column(table, "group") or []
+    named = [row for row, group in enumerate(groups) if group.lower() not in NO_VALUE - {"none"}]
+    if named and len(named) < len(groups):
+        for above, below in itertools.pairwise([-1, *named, len(groups)]):
+            if below - above == 1:
+                continue
+            start = 0 if above < 0 else below  # of the group below
+            if times is not None and above >= 0 and below < len(groups):
+                steps = np.diff(times[above : below + 1])
+                start = below - int(np.where(steps < 0, np.inf, steps.round(3))[::-1].argmax())  # the widest break
+            for row in range(above + 1, below):
+                groups[row] = groups[below if row >= start else above]
+        text = f"The group is empty in {len(groups) - len(named):,} of the rows, which join the rows beside them."
+        complaints.odd("samples", text, "Fill in the cells if that is wrong.")
+    return groups if named else None
 
 
 def split_name(cell: str, suffixes: tuple[str, ...]) -> tuple[str, str] | None:

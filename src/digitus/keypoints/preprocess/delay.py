@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.interpolate import Akima1DInterpolator
+from scipy.ndimage import median_filter
 
 REACH = 20  # the longest delay that is looked for, either way
-GAP = 2.5  # labels further apart than this say nothing of the time between them
+GAP = 2.5  # labels further apart than this many of their usual steps say nothing of the time between them
+APART = 10_000  # takes are set this far from each other
 FEWEST_PAIRS = 60
 CORRELATED = 0.2  # the least correlation of any cell with the labels' speed
 STRETCHES = 4  # of the recording, which must agree on the delay
@@ -32,7 +34,9 @@ def labels_at(wanted: np.ndarray, moments: np.ndarray, labels: np.ndarray) -> np
         times, firsts = np.unique(moments[known], return_index=True)
         if len(times) > 2:
             after = np.searchsorted(times, wanted).clip(1, len(times) - 1)
-            covered = (times[after] - times[after - 1] <= GAP) | (times[after] == wanted)
+            steps = np.diff(times)
+            bridged = (steps <= GAP * median_filter(steps, 9, mode="mirror")) & (steps < APART / 2)  # rates may differ
+            covered = bridged[after - 1] | (times[after] == wanted) | (times[after - 1] == wanted)
             curve = Akima1DInterpolator(times, labels[known[firsts], keypoint], method="makima")
             result[covered, keypoint] = curve(wanted[covered])
     return result

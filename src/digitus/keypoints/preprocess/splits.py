@@ -6,6 +6,7 @@ from torch import Tensor
 
 from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Dataset
+from digitus.keypoints.preprocess.labels import usable_rows
 
 MIN_SAMPLES = 10
 BLOCKS = 4
@@ -13,7 +14,7 @@ BLOCKS = 4
 
 def split(dataset: Dataset, at_random: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Return the labelled rows to train on and those to hold out, each in time order."""
-    rows = dataset.in_time_order(np.flatnonzero(dataset.labelled))
+    rows = usable_rows(dataset)
     if len(rows) < MIN_SAMPLES:
         raise InputError(
             f"{dataset.source} has {len(rows)} labelled samples, and training needs at least {MIN_SAMPLES}. "
@@ -29,7 +30,7 @@ def split(dataset: Dataset, at_random: bool = False) -> tuple[np.ndarray, np.nda
 
 
 def whole_groups(groups: np.ndarray, wanted: int) -> np.ndarray | None:
-    """Mark groups that add up to about `wanted` rows. With only one group there is none to spare."""
+    """Mark groups that add up to about `wanted` rows. Return None if none can be spared, or too few rows."""
     names, sizes = np.unique(groups, return_counts=True)
     if len(names) < 2:
         return None
@@ -42,6 +43,10 @@ def whole_groups(groups: np.ndarray, wanted: int) -> np.ndarray | None:
         smallest = min(set(range(len(names))) - set(chosen), key=lambda group: sizes[group])
         if total + sizes[smallest] <= len(groups) / 2:
             chosen.append(smallest)
+        elif sizes[smallest] <= len(groups) / 2:
+            chosen = [smallest]
+        elif total < wanted / 4:
+            return None
     return np.isin(groups, names[chosen])
 
 
