@@ -78,6 +78,18 @@ def test_no_file_runs_code(lazydata, tmp_path, name):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("place", ["header", "object", "array"])
+def test_a_file_from_before_torch_1_6_runs_no_code(tmp_path, place):
+    payload, path = Touch(tmp_path / "ran"), tmp_path / "trainX.pt"
+    held = np.array([payload]) if place == "array" else payload
+    torch.save((torch.zeros(2), held, 3), path, _use_new_zipfile_serialization=False)
+    if place == "header":
+        path.write_bytes(pickle.dumps(payload, 2) + path.read_bytes())
+    with pytest.raises(InputError, match="could run code"):
+        open_dataset(path, "train")
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize("name", ["X/9/rgb/2.png", "X/9/depth.npy", "X/9/field_id.pkl", "Y/9.npy"])
 @pytest.mark.parametrize("damage", ["is missing", "cannot be read"])
 def test_a_missing_or_truncated_file_is_named_and_no_run_is_left(lazydata, tmp_path, name, damage):

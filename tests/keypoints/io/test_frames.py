@@ -12,6 +12,7 @@ from PIL import Image
 
 from digitus import InputError
 from digitus.keypoints.io.frames import MAX_PIXELS, read_colour, read_depth
+from digitus.keypoints.io.table import read_table
 
 PICTURE = np.arange(20 * 30, dtype=np.uint16).reshape(20, 30) * 100
 COLOUR = np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8)
@@ -124,3 +125,30 @@ def test_a_damaged_file_gives_a_frame_within_the_limits_or_a_clear_error(tmp_pat
         frame = read_colour(path) if is_colour else read_depth(path)
         assert frame.shape[2:] == ((3,) if is_colour else ())
         assert 0 < frame.shape[0] * frame.shape[1] <= MAX_PIXELS
+
+
+@pytest.mark.parametrize("name", ["png", "tif", "ppm"])
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+def test_a_camera_of_any_bit_depth_keeps_its_levels_and_a_dark_frame_stays_dark(tmp_path, name, bits):
+    for number, colour in enumerate(colours := [COLOUR // 20, COLOUR]):
+        cv2.imwrite(str(tmp_path / f"{number}.{name}"), colour[..., ::-1].astype(np.uint16) << bits - 8)
+    (tmp_path / "a.csv").write_text(f"top_rgb\n0.{name}\n1.{name}\n")
+    dataset = read_table(tmp_path / "a.csv")
+    np.testing.assert_array_equal([dataset.read(row, ["top"])[0].rgb for row in (0, 1)], colours)
+
+
+@pytest.mark.parametrize("maxval", [4095, 10_000, 65535])
+def test_a_pgms_maxval_does_not_rescale_depth(tmp_path, maxval):
+    (tmp_path / "d.pgm").write_bytes(b"P5 30 20 %d\n" % maxval + (PICTURE // 20).astype(">u2").tobytes())
+    np.testing.assert_array_equal(read_depth(tmp_path / "d.pgm"), PICTURE // 20)
+
+
+def test_a_pgms_maxval_is_the_white_of_colour(tmp_path):
+    (tmp_path / "c.pgm").write_bytes(b"P5 2 1 4095\n" + np.array([0, 819], ">u2").tobytes())
+    assert read_colour(tmp_path / "c.pgm").tolist() == [[[0] * 3, [51] * 3]]
+
+
+def test_depth_with_a_transparent_value_is_read(tmp_path):
+    Image.fromarray(PICTURE).save(tmp_path / "d.png", transparency=0)
+    assert b"tRNS" in (tmp_path / "d.png").read_bytes()
+    np.testing.assert_array_equal(read_depth(tmp_path / "d.png"), PICTURE)

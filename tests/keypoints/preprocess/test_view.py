@@ -45,3 +45,34 @@ def test_an_enlarged_picture_reduces_to_itself(shrink, top, left, depth_shape):
     picture = np.random.default_rng(0).integers(256, size=(*view.shape, 4), dtype=np.uint8)
     picture[..., 3] *= depth_shape is not None
     np.testing.assert_array_equal(reduced(view, view.enlarged(picture)), picture)
+
+
+def test_a_dull_hand_stays_in_the_crop_when_something_brighter_moves_elsewhere():
+    rng = np.random.default_rng(0)
+    spots, frames = rng.integers([200, 300], [320, 420], (12, 2)).tolist(), []
+    for spot in spots:
+        rgb = rng.integers(57, 64, (720, 1280, 3), np.uint8)
+        cv2.circle(rgb, spot, 20, (75, 75, 75), -1)
+        cv2.circle(rgb, rng.integers([800, 300], [860, 360]).tolist(), 30, (255, 255, 255), -1)
+        frames.append(Frame(rgb, None))
+    top, left, height, width = measure_view("a", frames, may_crop=True).kept
+    assert all(left < x - 20 < x + 20 < left + width and top < y - 20 < y + 20 < top + height for x, y in spots)
+
+
+@pytest.mark.parametrize("unit", [1, 0.001])
+@pytest.mark.parametrize("wall", [2000, 0, 65535])
+@pytest.mark.parametrize("strip", [0, 40])
+def test_a_small_hand_keeps_its_depth_before_a_wall_and_behind_a_strip(unit, wall, strip):
+    rng, frames = np.random.default_rng(0), []
+    for number in range(24):
+        depth = np.full((240, 320), wall, np.float32)
+        depth[: strip and strip + number % 3] = 200  # the camera shakes
+        depth[100:110, 10 * number : 10 * number + 10] = 1000 + 5 * number
+        depth[rng.integers(240, size=20), rng.integers(320, size=20)] = 50
+        depth[200:] = 65535
+        frames.append(Frame(None, depth * np.float32(unit)))
+    view = measure_view("a", frames)
+    for number, frame in enumerate(frames):
+        kept = view.enlarged(reduced(view, frame)).depth / unit
+        assert np.median(kept[100:110, 10 * number : 10 * number + 10]) == pytest.approx(1000 + 5 * number, abs=3)
+        assert not kept[200:].any()

@@ -11,7 +11,7 @@ import numpy as np
 from digitus.errors import InputError, reading
 from digitus.keypoints.io.complaints import STRICT, Complaints
 from digitus.keypoints.io.dataset import Dataset, Frame, require_counts
-from digitus.keypoints.io.frames import opened, read_array, read_colour, require_fine
+from digitus.keypoints.io.frames import colour_reader, opened, read_array, require_fine
 from digitus.keypoints.io.paths import Folder
 from digitus.keypoints.io.units import DepthUnit
 
@@ -48,11 +48,12 @@ def read_folders(root: Path, complaints: Complaints = STRICT) -> Dataset:
 
     rows = np.arange(len(samples))
     units = [DepthUnit(name, functools.partial(depth_in, view), rows, complaints) for view, name in enumerate(cameras)]
+    colours = [colour_reader(len(rows), functools.partial(path_of, view=view)) for view in range(len(cameras))]
 
     def read(row: int, wanted: Sequence[str]) -> list[Frame]:
         depths, source, frames = complaints.attempt(lambda: depths_of(row)), str(path_of(row, len(cameras))), []
         for view in map(cameras.index, wanted):
-            rgb = complaints.attempt(functools.partial(read_colour, path_of(row, view)))
+            rgb = complaints.attempt(functools.partial(colours[view], path_of(row, view)))
             depth = None if depths is None else units[view].convert(depths[view], source)
             frames.append(Frame(rgb, depth, str(path_of(row, view)), source))
         return frames

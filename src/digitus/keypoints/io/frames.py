@@ -5,8 +5,8 @@ import io
 import math
 import stat
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,20 +20,45 @@ MAX_SIDE = 8192
 MAX_PIXELS = 4096 * 4096
 MAX_BYTES = 1 << 28
 MAX_HEADER_BYTES = 4096
+PROBES = 16  # frames that show a camera's bit depth
+BITS = TiffImagePlugin.BITSPERSAMPLE
 TAGS = TiffImagePlugin.SAMPLEFORMAT, 65000  # the second means nothing
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")  # not all of Pillow's: its EPS reader runs a program
 
 
-def read_colour(path: Path) -> np.ndarray:
-    """Return a colour or grey picture as (H, W, 3) uint8 RGB."""
-    pixels = read_picture(path)
+def read_colour(path: Path, bits: Callable[[], int] | None = None) -> np.ndarray:
+    """Return a colour or grey picture as (H, W, 3) uint8 RGB.
+
+    `bits` tells how many of 16 bits the camera fills. Without it, this picture alone has to show that.
+    """
+    pixels = read_picture(path, to_scale=True)
     if pixels.dtype.kind == "f":
         raise InputError(f"{path} holds floats, so it is depth and not colour. Name its column <camera>_depth.")
     pixels = np.atleast_3d(pixels)
     pixels = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
-    if pixels.dtype != np.uint8:  # 16 bits, of which some programs fill only the lower 8
-        pixels = (pixels >> 8 if pixels.max() > 255 else pixels).astype(np.uint8)
+    if pixels.dtype != np.uint8:
+        pixels = (pixels >> ((bits and bits()) or bits_of(pixels)) - 8).clip(0, 255).astype(np.uint8)
     return pixels
+
+
+def colour_reader(count: int, path_of: Callable[[int], Path]) -> Callable[[Path], np.ndarray]:
+    """Return `read_colour` for a camera's `count` files. They get one gain, so that a dark frame stays dark."""
+
+    @functools.cache
+    def bits() -> int:
+        found = [0]
+        for number in range(0, count, math.ceil(count / PROBES)):
+            with suppress(InputError):  # the frame's own turn will come
+                pixels = read_picture(path_of(number), to_scale=True)
+                found.append(bits_of(pixels) if pixels.dtype.kind in "ui" and pixels.itemsize > 1 else 0)
+        return max(found)
+
+    return functools.partial(read_colour, bits=bits)
+
+
+def bits_of(pixels: np.ndarray) -> int:
+    """Return the least of a sensor's usual bit depths that holds these values."""
+    return next((bits for bits in (8, 10, 12, 14) if pixels.max() < 1 << bits), 16)
 
 
 def read_depth(path: Path) -> np.ndarray:
@@ -55,8 +80,11 @@ def require_fine(depth: np.ndarray, source: object) -> None:
         raise InputError(f"{source} is 8-bit, so it holds a picture of depth, not depth. Export it with 16 bits.")
 
 
-def read_picture(path: Path) -> np.ndarray:
-    """Return (H, W) or (H, W, channels), with any palette looked up."""
+def read_picture(path: Path, to_scale: bool = False) -> np.ndarray:
+    """Return (H, W) or (H, W, channels), with any palette looked up.
+
+    `to_scale` gives 8 bits where the file states its white, which in a depth file is only the furthest reading.
+    """
     with opened(path, "a picture") as file:
         try:
             picture = Image.open(file, formats=FORMATS)
@@ -68,6 +96,14 @@ def read_picture(path: Path) -> np.ndarray:
         if picture.format == "PNG":  # Pillow waits for other threads, pads a short file, and cuts colour to 8 bits
             file.seek(0)
             return decode(without_profile(file.read()))
+        if picture.format == "PPM" and picture.tile[0].codec_name != "raw" and picture.mode != "1":
+            if (white := picture.tile[0].args[-1]) > 255:  # Pillow would rescale the values, and slowly
+                file.seek(0)
+                pixels = decode(file.read())
+                return cv2.convertScaleAbs(pixels, alpha=255 / white) if to_scale and white < 65535 else pixels
+        elif isinstance(picture, TiffImagePlugin.TiffImageFile) and picture.tag_v2.get(BITS, ())[:3] == (16,) * 3:
+            file.seek(0)
+            return decode(file.read())
         return np.asarray(picture if picture.mode.startswith(("RGB", "I", "F")) else picture.convert("RGB"))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from digitus.errors import InputError
 from digitus.keypoints.io.complaints import STRICT, Complaints
 from digitus.keypoints.io.dataset import Dataset, Frame, require_counts, require_distinct
-from digitus.keypoints.io.frames import read_colour, read_depth
+from digitus.keypoints.io.frames import colour_reader, read_depth
 from digitus.keypoints.io.keypoints import is_position
 from digitus.keypoints.io.paths import Folder, fold, moved_root
 from digitus.keypoints.io.units import DepthUnit
@@ -73,8 +73,16 @@ def read_table(path: Path, complaints: Complaints = STRICT) -> Dataset:
         for (name, columns), rows in zip(cameras.items(), recorded[..., 1].T, strict=True)
     }
 
+    def colour_of(column: int, rows: np.ndarray) -> Callable[[Path], np.ndarray]:
+        return colour_reader(len(rows), lambda number: paths.get(rows[number], column))
+
+    colours = {
+        name: colour_of(columns.get("rgb", -1), np.flatnonzero(rows))
+        for (name, columns), rows in zip(cameras.items(), recorded[..., 0].T, strict=True)
+    }
+
     def frame(row: int, name: str) -> Frame:
-        rgb, rgb_source = load(read_colour, row, cameras[name].get("rgb"))
+        rgb, rgb_source = load(colours[name], row, cameras[name].get("rgb"))
         depth, depth_source = load(read_depth, row, cameras[name].get("depth"))
         return Frame(rgb, units[name].convert(depth, depth_source), rgb_source, depth_source)
 

@@ -12,6 +12,7 @@ from digitus.errors import InputError
 from digitus.keypoints.io.complaints import Complaints
 
 PROBES = 9  # frames that decide which way is the usual one
+NO_READING = 65535  # what many sensors give, beside 0, where they measure nothing
 SPOTS = 32  # along a frame's side, at which its depth is judged
 
 
@@ -50,7 +51,7 @@ class DepthUnit:
                 f"{'divided' if floats else 'multiplied'} by {factor:,} to match the others.",
                 "Save them all in one way.",
             )
-        return depth / factor if floats else depth.astype(np.float64) * factor
+        return np.where(depth == NO_READING, 0, depth / factor) if floats else depth.astype(np.float64) * factor
 
 
 def spots_of(picture: np.ndarray) -> np.ndarray:
@@ -58,7 +59,13 @@ def spots_of(picture: np.ndarray) -> np.ndarray:
 
 
 def readings_of(depth: np.ndarray) -> np.ndarray:
-    return depth[np.isfinite(depth) & (depth > 0)]
+    return depth[is_reading(depth)]
+
+
+def is_reading(depth: np.ndarray) -> np.ndarray:
+    values = depth.astype(np.float32, copy=False)
+    marked = (values == NO_READING) | (np.abs(values - NO_READING / 1000) < 1e-4)  # as it is, or turned into metres
+    return np.asarray(np.isfinite(values) & (values > 0) & ~marked)
 
 
 def typical_depth(depth: np.ndarray) -> float:

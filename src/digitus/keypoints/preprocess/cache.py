@@ -29,7 +29,7 @@ from digitus.keypoints.io.tensors import packed
 from digitus.keypoints.preprocess.decoding import DIGEST, Decoded, decoder, in_threads
 from digitus.keypoints.preprocess.intake import Intake
 
-VERSION = 2  # of what `Intake` computes, and of the notes
+VERSION = 3  # of what `Intake` computes, and of the notes
 DEFAULT_CAP_GB = 50
 SPARE_BYTES = 1 << 29  # of the disk, left free
 FEWEST = 64  # samples that are decoded whatever the time

@@ -15,8 +15,8 @@ from digitus.keypoints.preprocess.view import View
 class Intake(nn.Module):
     """Reduces each camera's frames to one picture of red, green, blue and nearness, and stacks the cameras.
 
-    Nearness is `255 × near / depth`, and 0 where there is no reading. It needs no far limit, and like a sensor's own
-    noise, its steps grow with the square of the distance.
+    Nearness is `255 × near / depth`, and 0 where there is no reading. Like a sensor's own noise, its steps
+    grow with the square of the distance.
     """
 
     sizes: Tensor
@@ -62,7 +62,8 @@ def measure_nearness(depth: Tensor, view: View) -> Tensor:
         if not depth.shape[axis] == raw == reduced:  # picked, since a mean would blend in holes
             doubled = (2 * torch.arange(reduced, device=depth.device) + 1) * view.shrink + 2 * start
             depth = depth.index_select(axis, doubled * depth.shape[axis] // (2 * raw))
-    return torch.where(depth > 0, 255 * view.near / depth, 0).clamp(max=255).round()
+    read = depth > 0 if view.far is None else (depth > 0) & (depth < view.far)
+    return torch.where(read, 255 * view.near / depth, 0).clamp(max=255).round()
 
 
 def gather(
