@@ -45,3 +45,10 @@ def test_an_empty_group_cell_joins_the_recording_that_it_lies_in(tmp_path, cells
     rows = (f"a.png,{cell.strip('-')},{time}\n" for cell, time in zip(cells, times, strict=True))
     (tmp_path / "log.csv").write_text("top_rgb,group,time\n" + "".join(rows))
     assert "".join(read_table(tmp_path / "log.csv").groups or ()) == groups
+
+
+def test_an_empty_time_follows_its_own_recordings_clock(tmp_path):
+    rows = (f"a.png,{group},{time.strip('-')}\n" for group, time in zip("aAaaabbbbb", "-1-3--123-", strict=True))
+    (tmp_path / "log.csv").write_text("top_rgb,group,time\n" + "".join(rows))
+    dataset = read_table(tmp_path / "log.csv")
+    assert (dataset.times.tolist(), "".join(dataset.groups)) == ([0, 1, 2, 3, 4] * 2, "aaaaabbbbb")

@@ -121,12 +121,25 @@ def read_times(table: Table) -> np.ndarray | None:
         return None
     times = table.numbers([column])[:, 0]
     known = np.flatnonzero(np.isfinite(times))
-    return np.interp(np.arange(len(times)), known, times[known]) if len(known) else None
+    if len(known) in (0, len(times)):
+        return times if len(known) else None
+    filled, rates = np.interp(np.arange(len(times)), known, times[known]), np.diff(times[known]) / np.diff(known)
+    step, groups = np.median(rates) if len(rates) else 0, text_column(table, "group") or [""] * len(times)
+    for row in np.flatnonzero(~np.isfinite(times)).tolist():  # at a recording's end, its own clock is carried on
+        place = int(np.searchsorted(known, row))
+        above, below = known[max(place - 1, 0)], known[min(place, len(known) - 1)]
+        if above == below or not 0 <= rates[place - 1] <= 2.5 * step:
+            nearest = below if groups[below] == groups[row] != groups[above] else above
+            filled[row] = times[nearest] + (row - nearest) * step
+    return filled
 
 
 def read_groups(table: Table, times: np.ndarray | None, complaints: Complaints) -> list[str] | None:
     """An empty cell continues the group above, unless the clock shows that the one below has begun."""
-    groups = text_column(table, "group") or []
+    cells = text_column(table, "group") or []
+    spellings = {fold(cell): cell for cell in reversed(dict.fromkeys(cells))}
+    same = {cell: spellings[fold(cell)] for cell in set(cells)}
+    groups = [same[cell] for cell in cells]
     named = [row for row, group in enumerate(groups) if group.lower() not in NO_VALUE - {"none"}]
     if named and len(named) < len(groups):
         for above, below in itertools.pairwise([-1, *named, len(groups)]):

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Dataset
-from digitus.keypoints.preprocess.labels import usable_rows
+from digitus.keypoints.preprocess.labels import screened, usable_rows
 
 MIN_SAMPLES = 10
 BLOCKS = 4
@@ -18,7 +18,10 @@ def split(dataset: Dataset, at_random: bool = False) -> tuple[np.ndarray, np.nda
     if len(rows) < MIN_SAMPLES:
         raise InputError(
             f"{dataset.source} has {len(rows)} labelled samples, and training needs at least {MIN_SAMPLES}. "
-            "Labels are <keypoint>_x, _y and _z columns in a table, and Y beside X in the course's layouts."
+            + (
+                " ".join(change.text for change in screened(dataset)[1])
+                or "Labels are <keypoint>_x, _y and _z columns in a table, and Y beside X in the course's layouts."
+            )
         )
     wanted = round(min(0.1 * len(rows), max(256, 0.02 * len(rows))))  # enough to measure with, and no more
     held = whole_groups(np.array(dataset.groups)[rows], wanted) if dataset.groups else None
