@@ -70,7 +70,7 @@ def onnx_call(model: Model, samples: list, folder: Path, threads: int) -> Call:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(digitus.export(model.run, folder / "model.onnx").path, options)
-    inputs = [feed(model.run.pipeline.blueprint.views, [frames]) for frames in samples]
+    inputs = [feed(model.run.pipeline.config.views, [frames]) for frames in samples]
     return lambda number: session.run(None, inputs[number % len(inputs)])
 
 
@@ -91,7 +91,7 @@ def race(peer: Call, calls: dict[str, tuple[Call, float]]) -> None:
 def doubled(run: Path) -> Model:
     """Return a run's model for cameras of twice the width and height, whose frames it first halves."""
     opened = digitus.load(run).run
-    blueprint = opened.pipeline.blueprint
+    config = opened.pipeline.config
 
     def twice(sizes: tuple[int, ...] | None) -> tuple[int, ...] | None:
         return sizes and tuple(2 * size for size in sizes)
@@ -100,9 +100,9 @@ def doubled(run: Path) -> Model:
         replace(
             v, rgb_shape=twice(v.rgb_shape), depth_shape=twice(v.depth_shape), crop=twice(v.crop), shrink=2 * v.shrink
         )
-        for v in blueprint.views
+        for v in config.views
     )
-    pipeline = Pipeline(replace(blueprint, views=views))
+    pipeline = Pipeline(replace(config, views=views))
     pipeline.load_state_dict(opened.pipeline.state_dict())
     return Model(replace(opened, pipeline=pipeline))
 

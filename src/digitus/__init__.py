@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 from digitus.errors import InputError
 
 if TYPE_CHECKING:
-    from digitus.keypoints.compare import compare
-    from digitus.keypoints.demo import demo
+    from digitus.keypoints.api import predict, train
     from digitus.keypoints.diagnostics.checking.check import check
-    from digitus.keypoints.inference.batch import evaluate, predict
+    from digitus.keypoints.experiments.compare import compare
+    from digitus.keypoints.experiments.demo import demo
+    from digitus.keypoints.inference.batch import evaluate
     from digitus.keypoints.inference.export import export
     from digitus.keypoints.inference.opencv import cameras
     from digitus.keypoints.inference.predictor import load
-    from digitus.keypoints.models.faults import CameraWarning, Fault
-    from digitus.keypoints.training.train import train
+    from digitus.keypoints.models.health import CameraWarning, Fault
 
 __all__ = [
     "CameraWarning",
@@ -33,17 +33,17 @@ __all__ = [
 
 # These bring in torch, which takes seconds and which `digitus.digits` does without, so they load on first use.
 HOMES = {
-    "CameraWarning": "models.faults",
-    "Fault": "models.faults",
+    "CameraWarning": "models.health",
+    "Fault": "models.health",
     "cameras": "inference.opencv",
     "check": "diagnostics.checking.check",
-    "compare": "compare",
-    "demo": "demo",
+    "compare": "experiments.compare",
+    "demo": "experiments.demo",
     "evaluate": "inference.batch",
     "export": "inference.export",
     "load": "inference.predictor",
-    "predict": "inference.batch",
-    "train": "training.train",
+    "predict": "api",
+    "train": "api",
 }
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import digitus
-from digitus.keypoints.demo_scene import write_scene
+from digitus.keypoints.experiments.scene import write_scene
 from digitus.keypoints.io.layouts import open_dataset
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import digitus
 from digitus import InputError
-from digitus.keypoints import compare
+from digitus.keypoints.experiments import compare
 from digitus.keypoints.training.steps import Stepper
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "experiments"

@@ -1,8 +1,8 @@
 import numpy as np
 from PIL import Image
 
-from digitus.keypoints import demo
 from digitus.keypoints.diagnostics.drawing import colour_of
+from digitus.keypoints.experiments import demo
 
 
 def test_the_demo_trains_reports_and_draws_beside_an_earlier_demo(command, tmp_path, monkeypatch):

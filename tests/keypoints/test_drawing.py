@@ -2,15 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
 from digitus.keypoints.diagnostics.canvases import Canvas, Projector, canvases_of
 from digitus.keypoints.diagnostics.drawing import Strip, colour_of, draw, draw_sheet
+from digitus.keypoints.experiments.scene import CAMERAS, camera_matrix
 from digitus.keypoints.geometry.warps import project, whole_picture
 from digitus.keypoints.io.dataset import Frame
-from digitus.keypoints.models.follower import Follower
-from digitus.keypoints.models.glancer import Widths
+from digitus.keypoints.models.lifter import Lifter
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms
+from digitus.keypoints.models.triangulator import Architecture
+from digitus.keypoints.models.trunks import small_trunk
 from digitus.keypoints.preprocess.intake import Intake, gather
 from digitus.keypoints.preprocess.view import measure_view
 
@@ -72,10 +73,10 @@ def test_a_large_depth_view_has_the_same_spot_in_its_raw_and_reduced_pictures():
 def test_points_fill_a_picture_that_is_cropped_to_them():
     frames = [Frame(np.zeros((100, 100, 3), np.uint8), None)]
     views, sizes = [measure_view("front", frames)], torch.tensor([[100.0, 100.0]])
-    follower = Follower(sizes, Transforms(32), 3, Widths(close_up=()), pretrained=False)
-    follower.rig.windows[0], follower.chosen[0], follower.zoom = whole_picture(sizes[0]), 1, torch.full((3,), 0.8)
-    follower.axes = torch.diag(torch.tensor([1.0, -1, -1]))
-    pose, projector = np.array([[10.0, 5, 1], [30, 5, 2], [20, 15, 9]]), Projector(views, follower.rig, 0, 1, follower)
+    lifter = Lifter(Rig(sizes), Transforms(32), 3, Architecture(small_trunk(8, 8, 8)), pretrained=False)
+    lifter.rig.windows[0], lifter.chosen[0], lifter.zoom = whole_picture(sizes[0]), 1, torch.full((3,), 0.8)
+    lifter.axes = torch.diag(torch.tensor([1.0, -1, -1]))
+    pose, projector = np.array([[10.0, 5, 1], [30, 5, 2], [20, 15, 9]]), Projector(views, lifter.rig, 0, 1, lifter)
     (canvas,) = projector.raw(frames, torch.eye(3)[None], np.full((3, 3), np.nan), pose)
     np.testing.assert_allclose(canvas.pixels(pose), [[9.5, 69.5], [89.5, 69.5], [49.5, 29.5]], atol=1e-3)
 

@@ -127,14 +127,14 @@ def test_the_command_exports_a_regressor_of_the_first_format_quietly(command, tm
 
 def test_cameras_that_differ_in_size_or_kind_have_inputs_of_their_own(tmp_path):
     small = digitus.load(STORED / "small").run
-    usual = small.pipeline.blueprint.views[0]
+    usual = small.pipeline.config.views[0]
     views = (
         replace(usual, name="wide", rgb_shape=(90, 130), depth_shape=(48, 64), shrink=2),
         replace(usual, name="web cam", depth_shape=None),
         replace(usual, name="tof", rgb_shape=None, depth_shape=(40, 50)),
     )
     torch.manual_seed(0)
-    pipeline = Pipeline(replace(small.pipeline.blueprint, views=views, cameras=("wide", "web cam", "tof"))).eval()
+    pipeline = Pipeline(replace(small.pipeline.config, views=views, cameras=("wide", "web cam", "tof"))).eval()
     torch.nn.init.normal_(pipeline.network.body[-1].weight, std=0.1)
     mixed, rng = replace(small, pipeline=pipeline), np.random.default_rng(0)
     session = onnxruntime.InferenceSession(digitus.export(mixed, tmp_path / "mixed.onnx").path)
@@ -151,7 +151,7 @@ def test_cameras_that_differ_in_size_or_kind_have_inputs_of_their_own(tmp_path):
 
 
 def test_a_rig_without_depth_has_no_such_input(model):
-    views = [replace(view, depth_shape=None) for view in model.run.pipeline.blueprint.views]
+    views = [replace(view, depth_shape=None) for view in model.run.pipeline.config.views]
     assert [(given.name, given.places) for given in inputs_of(views)] == [("rgb", (0, 1, 2))]
 
 

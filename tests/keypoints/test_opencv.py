@@ -8,7 +8,7 @@ import pytest
 
 import digitus
 from digitus.keypoints.calibration.pinhole import fit_pinhole
-from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
+from digitus.keypoints.experiments.scene import CAMERAS, camera_matrix
 
 CENTRE, SPREAD, SIZE = np.array([0.3, -0.2, 1.0]), 0.04, (1920, 1080)
 POINTS = CENTRE + SPREAD * np.random.default_rng(0).uniform(-1.5, 1.5, (200, 3))
@@ -88,9 +88,9 @@ def test_a_camera_without_perspective_still_projects_and_is_told_apart():
 
 def test_names_come_back_as_they_were(run, tmp_path):
     names, opened = ["007", '"a"\nunit: [b\\', "相机 #2"], digitus.load(run.folder).run
-    blueprint = opened.pipeline.blueprint
-    views = tuple(replace(view, name=name) for view, name in zip(blueprint.views, names, strict=True))
-    opened.pipeline.blueprint = replace(blueprint, views=views)
+    config = opened.pipeline.config
+    views = tuple(replace(view, name=name) for view, name in zip(config.views, names, strict=True))
+    opened.pipeline.config = replace(config, views=views)
     assert list(digitus.cameras(opened, tmp_path / "named.yaml")) == names
     assert [camera["name"] for camera in read(tmp_path / "named.yaml")] == names
 

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 import digitus
-from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
 from digitus.keypoints.diagnostics.drawing import GAP, LINE, colour_of
+from digitus.keypoints.experiments.scene import CAMERAS, camera_matrix
 
 
 def test_predictions_are_drawn_where_the_true_cameras_see_them(run, edited, tmp_path):

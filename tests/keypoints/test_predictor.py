@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import digitus
 from digitus import InputError
-from digitus.keypoints.demo_scene import FOCAL
+from digitus.keypoints.experiments.scene import FOCAL
 
 
 @pytest.fixture(scope="module")

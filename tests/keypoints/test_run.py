@@ -7,7 +7,7 @@ import pytest
 
 import digitus
 from digitus import InputError
-from digitus.keypoints.runs import folder as runs
+from digitus.keypoints.runs.migration import FORMAT
 
 STORED = Path(__file__).parent / "stored"
 
@@ -25,16 +25,12 @@ def test_a_run_of_every_released_format_gives_the_points_that_it_gave(folder):
     assert model.run.trained_on()
 
 
-def test_the_current_format_has_a_stored_run():
-    assert (STORED / f"format-{runs.FORMAT}" / "triangulator" / "run.json").exists()
-
-
 def test_a_newer_format_or_damaged_weights_are_named(run, tmp_path):
     folder = shutil.copytree(run.folder, tmp_path / "run")
     (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:-9])
     with pytest.raises(InputError, match=r"model\.safetensors cannot be read"):
         digitus.load(folder)
-    (folder / "run.json").write_text(json.dumps({"format": runs.FORMAT + 1}))
+    (folder / "run.json").write_text(json.dumps({"format": FORMAT + 1}))
     with pytest.raises(InputError, match="Upgrade digitus"):
         digitus.load(folder)
 

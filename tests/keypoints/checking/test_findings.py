@@ -1,6 +1,5 @@
 import math
 import re
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +8,12 @@ import torch
 
 from digitus.keypoints.diagnostics.findings import findings
 from digitus.keypoints.io.layouts import open_dataset
-from digitus.keypoints.training.clock import Clock
-from digitus.keypoints.training.preparation import prepare
+from digitus.keypoints.training.preparation import decode, stabilise
 from digitus.keypoints.training.settings import Settings
 
 
 def samples_of(dataset):
-    return prepare(dataset, Settings(), Clock(time.monotonic()))[2]
+    return stabilise(decode(dataset, Settings()), Settings())
 
 
 def warnings_of(found):

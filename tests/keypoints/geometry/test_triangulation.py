@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
+from digitus.keypoints.experiments.scene import CAMERAS, camera_matrix
 from digitus.keypoints.geometry.triangulation import distances, triangulate
 from digitus.keypoints.geometry.warps import project, ray_planes
 

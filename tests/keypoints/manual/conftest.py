@@ -21,12 +21,12 @@ from torch import nn
 
 import digitus
 from digitus import grid
-from digitus.keypoints import demo
-from digitus.keypoints.demo_scene import FINGERS
+from digitus.keypoints import api
 from digitus.keypoints.diagnostics.checking import trial
+from digitus.keypoints.experiments import demo
+from digitus.keypoints.experiments.scene import FINGERS
 from digitus.keypoints.io.tensors import packed
-from digitus.keypoints.training import design, start
-from digitus.keypoints.training import train as training
+from digitus.keypoints.training import design, state
 from digitus.tables import write_csv
 
 ROOT = Path(__file__).parents[3]
@@ -57,9 +57,9 @@ def script(capsys):
 @pytest.fixture
 def brief_training(monkeypatch):
     """End every training after two small steps, whatever length it asked for, and download no weights."""
-    make_plan = start.make_plan
-    monkeypatch.setattr(start, "make_plan", lambda *given: replace(make_plan(*given), steps=2, checks=1, batch_size=4))
-    monkeypatch.setattr(design, "RESNET_SAMPLES", math.inf)
+    make_plan = state.make_plan
+    monkeypatch.setattr(state, "make_plan", lambda *given: replace(make_plan(*given), steps=2, checks=1, batch_size=4))
+    monkeypatch.setattr(design, "DESIGN", design.DesignConfig(resnet_samples=math.inf))
 
 
 @pytest.fixture(scope="package")
@@ -127,12 +127,12 @@ def desk(paperwork, scene, run, onnx_file, lazydata, brief_training, tmp_path, m
     for name, target in (links | {path.name: path for path in paperwork.iterdir()}).items():
         Path(name).symlink_to(target)
     shutil.copy(onnx_file, "hand.onnx")
-    train, expand = training.train, grid.expand
+    train, expand = api.train, grid.expand
 
     def train_aside(data, out, **options):  # so that what follows has a model that was trained for long enough
         return train(data, tempfile.mkdtemp(dir=tmp_path) if Path(out).is_symlink() else out, **options)
 
-    monkeypatch.setattr(training, "train", train_aside)
+    monkeypatch.setattr(api, "train", train_aside)
     monkeypatch.setattr(grid, "expand", lambda *given: expand(*given)[:1])
     monkeypatch.setattr(trial, "MOST_ROWS", trial.STRETCHES)
     for name, value in {"TRAIN": 20, "TEST": 2, "SIDE": 48}.items():

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from torch.nn import functional as F
 
 from digitus.keypoints.geometry.warps import grid, project, unimodular
-from digitus.keypoints.preprocess.stabilisation import Steadier
+from digitus.keypoints.preprocess.stabilisation import Stabiliser
 
 WIDTH, HEIGHT = 160, 120
 SIZES = torch.tensor([[WIDTH, HEIGHT]]).float()
@@ -30,29 +30,29 @@ def shoot(degrees, room=0, block=20):
 
 
 def fitted(pictures, labels=None):
-    steadier = Steadier(SIZES)
+    stabiliser = Stabiliser(SIZES)
     present = torch.ones(len(pictures), 1, dtype=torch.bool)
-    steadier.fit(pictures, present, torch.randn(len(pictures), 2, 3) if labels is None else labels)
-    return steadier
+    stabiliser.fit(pictures, present, torch.randn(len(pictures), 2, 3) if labels is None else labels)
+    return stabiliser
 
 
 @functools.cache
 def trained(bump, knows_lens=False):
     torch.manual_seed(0)
     pictures, _ = shoot(bump * torch.randn(6, 3).repeat(8, 1))
-    steadier = fitted(pictures)
+    stabiliser = fitted(pictures)
     lens = INTRINSICS if knows_lens else INTRINSICS * torch.nan
-    steadier.learn_lenses(pictures, torch.ones(len(pictures), 1, dtype=torch.bool), lens[None])
-    return steadier
+    stabiliser.learn_lenses(pictures, torch.ones(len(pictures), 1, dtype=torch.bool), lens[None])
+    return stabiliser
 
 
 @pytest.mark.parametrize(("bump", "knows_lens", "pixels"), [(0, False, 1), (0.7, False, 0.3), (0, True, 0.15)])
 @given(degrees=st.tuples(*[st.floats(-2, 2)] * 3))
 def test_a_bump_after_training_is_measured_to_a_fraction_of_a_pixel(bump, knows_lens, pixels, degrees):
-    steadier = trained(bump, knows_lens)
+    stabiliser = trained(bump, knows_lens)
     torch.manual_seed(1)
     pictures, truth = shoot([(0, 0, 0), degrees])
-    before, after = steadier(pictures)[0][:, 0]
+    before, after = stabiliser(pictures)[0][:, 0]
     assert (project(after @ before.inverse(), PIXELS) - project(truth[1], PIXELS)).norm(dim=-1).mean() < pixels
 
 

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 import digitus
-from digitus.keypoints.calibration import survey
-from digitus.keypoints.demo_scene import CAMERAS, FOCAL, camera_matrix
+from digitus.keypoints.calibration import self_calibration
+from digitus.keypoints.experiments.scene import CAMERAS, FOCAL, camera_matrix
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.models import triangulator
 from digitus.keypoints.preprocess.labels import frame_times
@@ -73,7 +73,7 @@ def test_times_are_counted_in_frames_and_recordings_are_kept_apart(edited):
 
 
 def test_many_keypoints_take_turns_and_may_be_constant_or_out_of_view(edited, tmp_path, monkeypatch):
-    monkeypatch.setattr(triangulator, "PATCHES", 16)
+    monkeypatch.setattr(triangulator, "DROPOUT", triangulator.Dropout(most_patches=16))
 
     def more(_, row):
         mixes = {
@@ -110,7 +110,9 @@ def cropped(scene, tmp_path_factory):
 
 @pytest.fixture
 def followed(cropped, monkeypatch):
-    monkeypatch.setattr(survey, "FOUND", 1)  # with four keypoints, a fixed camera explains these crops just as well
+    monkeypatch.setattr(
+        self_calibration, "LIKENESS", self_calibration.LikenessConfig(found=1)
+    )  # with four keypoints, a fixed camera explains these crops just as well
     return cropped
 
 
@@ -120,11 +122,11 @@ def test_pictures_cropped_to_their_subject_are_learned_without_a_network(followe
 
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", offline)
-    monkeypatch.setattr(design, "RESNET_SAMPLES", 0)
+    monkeypatch.setattr(design, "DESIGN", design.DesignConfig(resnet_samples=0))
     run = digitus.train(followed, tmp_path, epochs=15, resize=48)
     assert "starts from scratch" in caplog.text and "no route to the hub" in caplog.text
     labels = open_dataset(followed, "train").labels
-    assert run.pipeline.blueprint.model == "follower"
+    assert run.pipeline.config.model == "lifter"
     assert run.held_out.rmse_mm < 0.65 * 1000 * np.sqrt(np.mean((labels - labels.mean(0)) ** 2))
 
 
@@ -133,9 +135,9 @@ def test_few_frames_and_enough_time_bring_pretrained_features(followed, tmp_path
         published = timm.create_model("resnet18.a1_in1k", pretrained=True)
     except Exception as error:
         pytest.skip(f"the weights cannot be downloaded: {error}")
-    monkeypatch.setattr(design, "RESNET_SAMPLES", 0)
+    monkeypatch.setattr(design, "DESIGN", design.DesignConfig(resnet_samples=0))
     with caplog.at_level("INFO"):
         digitus.train(followed, tmp_path, epochs=1, resize=32, lr=1e-6)
     assert "Chose pretrained" in caplog.text
-    ours = digitus.load(tmp_path).run.pipeline.network.glance.deep[0].conv1.weight
+    ours = digitus.load(tmp_path).run.pipeline.network.heatmaps.deep[0].conv1.weight
     np.testing.assert_allclose(ours.detach(), published.layer3[0].conv1.weight.detach(), atol=1e-3)

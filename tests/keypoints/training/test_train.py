@@ -9,10 +9,10 @@ from torch import nn
 
 import digitus
 from digitus import InputError
-from digitus.keypoints.calibration import survey
-from digitus.keypoints.demo_scene import CAMERAS, camera_matrix
+from digitus.keypoints.calibration import self_calibration
+from digitus.keypoints.experiments.scene import CAMERAS, camera_matrix
 from digitus.keypoints.geometry.warps import project
-from digitus.keypoints.preprocess.stabilisation import Steadier
+from digitus.keypoints.preprocess.stabilisation import Stabiliser
 from digitus.keypoints.training import preparation
 from digitus.keypoints.training.clock import Clock
 
@@ -48,7 +48,7 @@ def test_frames_that_do_not_go_with_their_labels_give_no_camera(edited, scene, t
 
 
 def test_without_any_camera_the_direct_guess_still_learns(scene, frames, tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "FOUND", 1)
+    monkeypatch.setattr(self_calibration, "LIKENESS", self_calibration.LikenessConfig(found=1))
     monkeypatch.setenv("DIGITUS_CACHE", str(tmp_path / "cache"))
     run = digitus.train(scene, tmp_path / "run", epochs=15, pretrained=False, resize=48)
     assert not any(camera["matrix"] for camera in run.cameras())
@@ -65,7 +65,7 @@ def test_cameras_of_any_size_and_kind_train_through_gaps_in_frames_and_labels(ed
         )
 
     run = digitus.train(edited(rough, count=240), tmp_path / "run", epochs=10)
-    assert [view.shape for view in run.pipeline.blueprint.views] == [(150, 250), (96, 96), (96, 96)]
+    assert [view.shape for view in run.pipeline.config.views] == [(150, 250), (96, 96), (96, 96)]
     assert run.held_out.rmse_mm < 0.3 * rmse_of_the_mean_mm(frames[2])
     points = torch.tensor(frames[2]).float().view(-1, 3)
     true = (project(camera_matrix(CAMERAS["top"], 96), points) + 0.5) * torch.tensor([500, 300]) / 96 - 0.5
@@ -83,8 +83,8 @@ def test_the_same_seed_gives_the_same_model_and_the_callers_seed_is_left_alone(e
 
 def test_a_second_run_measures_nothing_again_unless_the_labels_change(edited, tmp_path, monkeypatch):
     digitus.train(edited(), tmp_path / "a", epochs=1)
-    monkeypatch.delattr(Steadier, "fit")
-    monkeypatch.delattr(survey, "place_camera")
+    monkeypatch.delattr(Stabiliser, "fit")
+    monkeypatch.delattr(self_calibration, "best_projection")
     digitus.train(edited(), tmp_path / "b", epochs=1)
     assert (tmp_path / "a/model.safetensors").read_bytes() == (tmp_path / "b/model.safetensors").read_bytes()
     with pytest.raises(AttributeError, match="fit"):
@@ -97,9 +97,9 @@ def test_held_out_samples_leave_no_trace_in_the_model(edited, scene, tmp_path):
 
     one = digitus.train(edited(), tmp_path / "one", epochs=1).pipeline
     other = digitus.train(edited(spoil), tmp_path / "other", epochs=1).pipeline
-    assert one.blueprint == other.blueprint
+    assert one.config == other.config
     changed = {name for name, value in one.state_dict().items() if not torch.equal(value, other.state_dict()[name])}
-    assert changed - {"network.discord_limit", "network.familiarity.limit"} == {"sigma_scale"}
+    assert changed - {"network.disagreement_limit", "network.heatmaps.ood.limit"} == {"sigma_scale"}
 
 
 def test_slow_decoding_thins_the_frames_and_says_so(edited, tmp_path, monkeypatch, caplog):

@@ -20,14 +20,6 @@ CAMERA_FRAMES = (  # rows: the picture's right, its down, and ahead
 )
 
 
-def standardise(images: Tensor) -> Tensor:
-    """Turn images (N, C, h, w) of 0 to 255 into how unusual each pixel is, in place."""
-    images.sqrt_()
-    images[:, :3] /= images[:, :3].mean((2, 3), keepdim=True).clamp(min=1) / 10  # exposure and white balance
-    images -= images.mean(0)
-    return images.div_(images.square().mean(0).sqrt() + 0.5)
-
-
 def moving(labels: Tensor) -> Tensor:
     """Tell which keypoints (K,) move enough to show a camera. One that stays put looks the same wherever it is put."""
     travel = (labels - labels.nanmean(0)).abs().nanmean((0, 2)).nan_to_num()

@@ -9,7 +9,12 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import torch
 from scipy.optimize import least_squares
+from torch import Tensor
+
+from digitus.keypoints.geometry.camera import Camera
+from digitus.keypoints.preprocess.view import View
 
 REACH = 1.5  # of the points that are fitted, from the labels' centre, in their spreads
 FARTHEST = 1000  # spreads; where a camera with no perspective is put
@@ -17,28 +22,37 @@ PULL = 0.2  # pixels of error that are worth moving the principal point by the p
 CLEARLY = 0.3  # pixels, by which a mirror must explain the matrix better before it is believed
 
 
-@dataclass(frozen=True)
-class Pinhole:
-    """In OpenCV's convention: a point is at `rotation @ point + translation` for the camera, which looks along z."""
+@dataclass(frozen=True, kw_only=True)
+class Pinhole(Camera):
+    """A camera that was fitted to a projection matrix."""
 
-    intrinsics: np.ndarray  # (3, 3), without skew; the first focal length is negative for a mirrored view
-    rotation: np.ndarray  # (3, 3), never a reflection
-    translation: np.ndarray  # (3,)
     error_px: float  # root mean square, from the matrix's own pixels
     perspective_px: float  # how far perspective moves those pixels
-
-    @property
-    def mirrored(self) -> bool:
-        return bool(self.intrinsics[0, 0] < 0)
 
     @property
     def credible(self) -> bool:
         """Whether there is enough perspective, and of a real camera's kind, to tell where the camera is."""
         return self.perspective_px >= max(1, 10 * self.error_px)
 
-    @property
-    def position(self) -> np.ndarray:
-        return np.asarray(-self.rotation.T @ self.translation)
+
+def normalised_projection(camera: Camera, view: View, centre: Tensor, scale: Tensor) -> Tensor:
+    """Return a camera as a model holds it (3, 4): from centred and scaled labels to the reduced, undistorted picture.
+
+    The labels' centre has a projective depth of 1.
+    """
+    projection = view.to_raw.double().inverse() @ torch.from_numpy(camera.matrix) @ to_labels(centre, scale)
+    return (projection / projection[2, 3]).float()
+
+
+def raw_projection(projection: Tensor, view: View, centre: Tensor, scale: Tensor) -> np.ndarray:
+    """Undo `normalised_projection`, giving the matrix (3, 4) from labels to the raw frame's pixels."""
+    return (view.to_raw.double() @ projection.detach().double() @ to_labels(centre, scale).inverse()).numpy()
+
+
+def to_labels(centre: Tensor, scale: Tensor) -> Tensor:
+    similarity = torch.eye(4, dtype=torch.float64)
+    similarity[:3] = torch.cat([scale * torch.eye(3), centre[:, None]], 1)
+    return similarity
 
 
 def fit_pinhole(matrix: np.ndarray, size: tuple[int, int], centre: np.ndarray, spread: float) -> Pinhole:
@@ -77,4 +91,7 @@ def fit_pinhole(matrix: np.ndarray, size: tuple[int, int], centre: np.ndarray, s
     intrinsics[:2, 2] = principal
     translation = spread * np.array([*(spot - principal) / zoom, 1 / nearness]) - rotation @ centre
     perspective = np.linalg.norm((points @ slopes.T + local[:2, 3] - pixels) * weights)
-    return Pinhole(intrinsics, rotation, translation, float(np.linalg.norm(misses(best)[:-2])), float(perspective))
+    error = float(np.linalg.norm(misses(best)[:-2]))
+    return Pinhole(
+        size, intrinsics, rotation=rotation, translation=translation, error_px=error, perspective_px=float(perspective)
+    )

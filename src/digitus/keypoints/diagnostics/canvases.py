@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from digitus.keypoints.calibration.following import framed
-from digitus.keypoints.calibration.pinhole import Pinhole, fit_pinhole
+from digitus.keypoints.calibration.framing import framed
 from digitus.keypoints.geometry.warps import NEAREST, project
 from digitus.keypoints.io.dataset import Frame
-from digitus.keypoints.models.follower import Follower
-from digitus.keypoints.models.pipeline import Pipeline, steady
+from digitus.keypoints.models.lifter import Lifter
+from digitus.keypoints.models.pipeline import Pipeline
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.preprocess.intake import gather
+from digitus.keypoints.preprocess.stabilisation import camera_motion
 from digitus.keypoints.preprocess.view import View
 
 DROPPED = "dropped frame"
@@ -74,12 +74,12 @@ class Projector:
     rig: Rig
     centre: Tensor  # of the labels, and their scale: what the rig's points are measured from and in
     scale: Tensor
-    follower: Follower | None = None  # the network, if it takes one view to be cropped to the keypoints
+    lifter: Lifter | None = None  # the network, if it takes one view to be cropped to the keypoints
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> Projector:
-        follower = pipeline.network if isinstance(pipeline.network, Follower) else None
-        return cls(pipeline.blueprint.views, pipeline.network.rig, pipeline.centre, pipeline.scale, follower)
+        lifter = pipeline.network if isinstance(pipeline.network, Lifter) else None
+        return cls(pipeline.config.views, pipeline.network.rig, pipeline.centre, pipeline.scale, lifter)
 
     def camera(self, place: int, onward: Tensor) -> np.ndarray | None:
         """Return the matrix (3, 4) from labels to a view's usual reduced pixels and `onward` (3, 3), if it has one."""
@@ -87,15 +87,8 @@ class Projector:
             return None
         from_labels = torch.eye(4, dtype=torch.float64)
         from_labels[:3] = torch.cat([torch.eye(3), -self.centre[:, None]], 1) / self.scale
-        camera = self.rig.windows[place].double() @ self.rig.cameras[place].detach().double()
+        camera = self.rig.windows[place].double() @ self.rig.projections[place].detach().double()
         return (onward.double() @ camera @ from_labels).numpy()
-
-    def pinhole(self, place: int) -> Pinhole | None:
-        """Return the ordinary camera that is nearest to a view's, in the pixels of raw frames."""
-        view = self.views[place]
-        if (matrix := self.camera(place, view.to_raw)) is None:
-            return None
-        return fit_pinhole(matrix, view.raw_shape[::-1], self.centre.double().numpy(), float(self.scale))
 
     def raw(self, frames: Sequence[Frame], motion: Tensor, *poses: np.ndarray) -> list[Canvas]:
         """Return canvases of one sample's frames as the cameras gave them, whose motion is (V, 3, 3)."""
@@ -140,24 +133,26 @@ class Projector:
             return Canvas(name, np.full((*shape, 3), 60, np.uint8), None, window, DROPPED)
         camera = self.camera(place, onward)
         pose = next((pose for pose in poses if np.isfinite(pose).all()), None)
-        if self.follower is not None and self.follower.chosen[place] and pose is not None:
-            camera = (onward @ self.rig.windows[place] @ crop_camera(self.follower, pose)).double().numpy()
+        if self.lifter is not None and self.lifter.chosen[place] and pose is not None:
+            camera = (onward @ self.rig.windows[place] @ crop_camera(self.lifter, pose)).double().numpy()
         return Canvas(name, picture, camera, window, "no camera found" if camera is None else "")
 
 
-def crop_camera(follower: Follower, pose: np.ndarray) -> Tensor:
+def crop_camera(lifter: Lifter, pose: np.ndarray) -> Tensor:
     """Return the camera (3, 4) from labels to the window of a picture that is cropped to this pose."""
     points = torch.tensor(pose).float()
-    shape, half = framed(points[None], follower.axes)
-    rows = torch.cat([follower.axes / half, (shape[0, 0] - follower.axes @ points[0] / half)[:, None]], 1)
-    return torch.cat([(follower.zoom[:, None] * rows)[:2], torch.eye(4)[3:]])
+    shape, half = framed(points[None], lifter.axes)
+    rows = torch.cat([lifter.axes / half, (shape[0, 0] - lifter.axes @ points[0] / half)[:, None]], 1)
+    return torch.cat([(lifter.zoom[:, None] * rows)[:2], torch.eye(4)[3:]])
 
 
 @torch.inference_mode()
 def canvases_of(pipeline: Pipeline, frames: Sequence[Frame], *poses: np.ndarray) -> list[Canvas]:
     """Return canvases of one sample's raw frames, in the order of the pipeline's views. It finds their motion."""
-    rgb, depth, _ = gather(pipeline.blueprint.views, [frames])
-    return Projector.of(pipeline).raw(frames, steady(pipeline.steadier, pipeline.intake(rgb, depth))[0][0], *poses)
+    rgb, depth, _ = gather(pipeline.config.views, [frames])
+    return Projector.of(pipeline).raw(
+        frames, camera_motion(pipeline.stabiliser, pipeline.intake(rgb, depth))[0][0], *poses
+    )
 
 
 def noting_use(canvases: Sequence[Canvas], used: np.ndarray) -> list[Canvas]:

@@ -23,7 +23,7 @@ def findings(
     `thorough` also times each camera's depth against its colour, which takes some tenths of a second for each.
     """
     mended = mended_labels(dataset, samples.delay)
-    cameras = (Camera(dataset, samples, run, place, mended) for place in range(len(run.pipeline.blueprint.views)))
+    cameras = (Camera(dataset, samples, run, place, mended) for place in range(len(run.pipeline.config.views)))
     found: list[Finding] = []
     for camera in cameras:
         if len(camera.places):

@@ -41,7 +41,7 @@ def file_name(row: int, sample_id: str, rows: int) -> str:
 
 def write_overlays(folder: Path, run: Run, dataset: Dataset, seen: Prediction) -> None:
     """Draw every sample's predictions, and its labels if it has them."""
-    views, keypoints = run.pipeline.blueprint.views, run.pipeline.blueprint.keypoints
+    views, keypoints = run.pipeline.config.views, run.pipeline.config.keypoints
     names = [view.name for view in views]
     cameras = [dataset.cameras[place] for place in match_names(names, dataset.cameras, "camera", dataset.source)]
     side = int(np.clip(max(max(view.raw_shape) for view in views), *SIDES))
@@ -50,7 +50,7 @@ def write_overlays(folder: Path, run: Run, dataset: Dataset, seen: Prediction) -
     labels = padded[:, [places.get(name.casefold(), -1) for name in keypoints]]
     errors = distances_mm(seen.points, labels, run.label_unit)
     projector = Projector.of(run.pipeline)
-    if (diagrams := projector.diagrams()) and projector.follower is None:
+    if (diagrams := projector.diagrams()) and projector.lifter is None:
         log.warning("This run found no camera, so the points are drawn beside the frames and not on them.")
 
     def draw_rows(rows: np.ndarray) -> int:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -75,3 +76,11 @@ def ray_planes(camera: Tensor, pixels: Tensor) -> Tensor:
     planes = rows - pixels.unsqueeze(-1) * last
     normals = planes[..., :3]
     return planes / ((normals * normals).sum(-1, keepdim=True) + 1e-12).sqrt()
+
+
+def window_around(pixels: Tensor, size: Tensor) -> Tensor:
+    """Return a window around these pixels (M, 2), with a margin, inside a picture of this size."""
+    low, high = torch.tensor(np.quantile(pixels, [0.002, 0.998], 0)).float().clamp(min=0).minimum(size)
+    half = (high - low) / 2
+    half = (half + 0.2 * half.max()).clamp(min=16).maximum(0.8 * half.max()).minimum(size / 2)
+    return box(((low + high) / 2).clamp(half - 0.5, size - half - 0.5), half)

@@ -1,4 +1,4 @@
-"""`predict` and `evaluate`: a run, applied to a data set."""
+"""A run applied to a data set, and `evaluate`, which scores that."""
 
 import logging
 from dataclasses import asdict, dataclass
@@ -10,17 +10,15 @@ import torch
 
 from digitus import progress
 from digitus.errors import InputError
-from digitus.keypoints.diagnostics.overlay import require_vacant, write_overlays
 from digitus.keypoints.geometry.metrics import Score, score
 from digitus.keypoints.inference.predictor import Prediction
 from digitus.keypoints.io.dataset import Dataset, find_name, match_names
 from digitus.keypoints.io.layouts import open_dataset
-from digitus.keypoints.io.predictions import read_labels, write_predictions
-from digitus.keypoints.models.faults import explain
+from digitus.keypoints.io.predictions import read_labels
+from digitus.keypoints.models.health import explain
 from digitus.keypoints.models.layers import fold
 from digitus.keypoints.preprocess.decoding import decoder, in_threads
 from digitus.keypoints.runs.folder import Run, open_run
-from digitus.outputs import check_output
 
 log = logging.getLogger(__name__)
 
@@ -31,36 +29,12 @@ class Evaluation(Score):
     trained_on: int  # of the samples scored
 
 
-def predict(
-    run: str | PathLike[str] | Run,
-    data: str | PathLike[str],
-    out: str | PathLike[str],
-    uncertainty: bool = False,
-    overlay: str | PathLike[str] | None = None,
-    overwrite: bool = False,
-) -> Prediction:
-    """Write a row of points for each sample: the Kaggle submission for the course's layouts, and else a table.
-
-    `overlay` is a new or empty folder, which gets a picture of each sample's frames with its points drawn on them.
-    """
-    if overlay is not None:
-        require_vacant(Path(overlay), Path(out))
-    opened, dataset = run if isinstance(run, Run) else open_run(Path(run)), open_dataset(Path(data), "test")
-    check_output(Path(out), [dataset.source], overwrite)
-    seen, _ = apply(opened, dataset)
-    keypoints = opened.pipeline.blueprint.keypoints
-    write_predictions(Path(out), dataset, keypoints, seen.points, seen.sigma if uncertainty else None)
-    if overlay is not None:
-        write_overlays(Path(overlay), opened, dataset, seen)
-    return seen
-
-
 def evaluate(
     run: str | PathLike[str] | Run, data: str | PathLike[str], labels: str | PathLike[str] | None = None
 ) -> Evaluation:
     """Score a run against the data's own labels, or those of a file in the format of predictions."""
     opened, dataset = run if isinstance(run, Run) else open_run(Path(run)), open_dataset(Path(data), "test")
-    keypoints = opened.pipeline.blueprint.keypoints
+    keypoints = opened.pipeline.config.keypoints
     if labels is not None:
         truth = read_labels(Path(labels), dataset.ids, keypoints)
     elif dataset.labelled.any():
@@ -87,14 +61,14 @@ def evaluate(
 def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
     """Return the prediction for every sample, and the samples' digests."""
     for camera in dataset.cameras:
-        find_name(camera, run.pipeline.blueprint.cameras, dataset.source)
+        find_name(camera, run.pipeline.config.cameras, dataset.source)
     decode = decoder(dataset, run.pipeline.intake)
     fold(run.pipeline)
 
     def work(rows: np.ndarray) -> list[np.ndarray]:
         part = decode(rows)
         with torch.inference_mode():
-            return [*(tensor.numpy() for tensor in run.pipeline.answer(part.pictures, part.present)), part.digests]
+            return [*(tensor.numpy() for tensor in run.pipeline.predict(part.pictures, part.present)), part.digests]
 
     parts, done = [], 0
     for part in in_threads(work, np.arange(len(dataset))):
@@ -102,6 +76,6 @@ def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
         done += len(part[0])
         progress.report("Predicting", done / len(dataset))
     points, sigma, used, faults, digests = map(np.concatenate, zip(*parts, strict=True))
-    for message, count in explain(faults, used, [view.name for view in run.pipeline.blueprint.views]):
+    for message, count in explain(faults, used, [view.name for view in run.pipeline.config.views]):
         log.warning(f"In {count} of {len(dataset)} samples: {message}")
     return Prediction(points, sigma, used, faults), digests

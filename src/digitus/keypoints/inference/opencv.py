@@ -11,7 +11,6 @@ import numpy as np
 from digitus.errors import InputError
 from digitus.files import atomic
 from digitus.keypoints.calibration.pinhole import Pinhole
-from digitus.keypoints.diagnostics.canvases import Projector
 from digitus.keypoints.runs.folder import Run, open_run
 from digitus.outputs import check_output, note_written
 
@@ -28,7 +27,7 @@ def cameras(run: str | PathLike[str] | Run, out: str | PathLike[str], overwrite:
     opened = run if isinstance(run, Run) else open_run(Path(run))
     if not (found := pinholes(opened)):
         raise InputError(f"{opened.folder} found no camera, so there is none to save. digitus check DATA says why.")
-    for view in opened.pipeline.blueprint.views:
+    for view in opened.pipeline.config.views:
         if view.name not in found:
             log.warning(f"No camera was found for view {view.name!r}, so it is left out.")
     write_cameras(path, opened, found)
@@ -37,8 +36,8 @@ def cameras(run: str | PathLike[str] | Run, out: str | PathLike[str], overwrite:
 
 
 def pinholes(run: Run) -> dict[str, Pinhole]:
-    projector = Projector.of(run.pipeline)
-    return {view.name: found for place, view in enumerate(projector.views) if (found := projector.pinhole(place))}
+    pairs = zip(run.pipeline.config.views, run.pipeline.cameras(), strict=True)
+    return {view.name: camera for view, camera in pairs if camera}
 
 
 def write_cameras(path: Path, run: Run, found: dict[str, Pinhole]) -> None:

@@ -13,7 +13,7 @@ from torch import nn
 
 from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Frame, find_name
-from digitus.keypoints.models.faults import CameraWarning, explain
+from digitus.keypoints.models.health import CameraWarning, explain
 from digitus.keypoints.models.layers import fold
 from digitus.keypoints.preprocess.intake import gather
 from digitus.keypoints.runs.folder import Run, open_run
@@ -37,8 +37,8 @@ class Model:
     def __init__(self, run: Run) -> None:
         self.run = run
         fold(run.pipeline)
-        self.cameras = [view.name for view in run.pipeline.blueprint.views]  # in the order of `used`
-        self.keypoints = list(run.pipeline.blueprint.keypoints)
+        self.cameras = [view.name for view in run.pipeline.config.views]  # in the order of `used`
+        self.keypoints = list(run.pipeline.config.keypoints)
 
     def predict(self, rgb: Any = None, depth: Any = None) -> Prediction:
         """Find the keypoints in frames as the cameras gave them.
@@ -46,7 +46,7 @@ class Model:
         `rgb` is (V, H, W, 3) uint8 and `depth` is (V, H, W), with the cameras in the order of `self.cameras`. Either
         may have a leading batch axis, or be a dict by camera name, from which a dropped frame is left out.
         """
-        views = self.run.pipeline.blueprint.views
+        views = self.run.pipeline.config.views
         for kind, given in (("rgb", rgb), ("depth", depth)):
             if given is None and any(getattr(view, f"{kind}_shape") for view in views):
                 raise InputError(f"The model was trained with {kind}. Pass it, or {{}} if every frame was dropped.")
@@ -75,7 +75,7 @@ class Model:
         """Sort one kind of frame by camera. A frame has `axes` axes, and one more in a batch."""
         if given is None:
             return {}
-        recorded = self.run.pipeline.blueprint.cameras  # more than `self.cameras`, if the run chose among them
+        recorded = self.run.pipeline.config.cameras  # more than `self.cameras`, if the run chose among them
         if not isinstance(given, Mapping):
             if not (isinstance(given, list | tuple) and all(np.ndim(one) in (0, axes) for one in given)):
                 given = as_array(given, kind)  # a list of samples is a batch, as it is to NumPy

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.sampling import sample
-from digitus.keypoints.geometry.warps import grid
 from digitus.keypoints.models.rig import Rig
-from digitus.keypoints.models.transforms import Transforms, recolour
+from digitus.keypoints.models.transforms import Transforms
+
+TAIL = 10  # in sigmas: past this, an error is more likely a wrong label than a hard sample
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,22 @@ class Points:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class NetworkOutput:
     """Points, and what a network thought of the views."""
 
     points: Points
     used: Tensor  # (B, V)
     faults: Tensor  # (B, V), sums of `Fault`
-    doubt: Tensor  # (B, K, 3), the least sigma that those leave
+    least_sigma: Tensor  # (B, K, 3), the least sigma that those leave
 
     @staticmethod
-    def unchallenged(points: Points, present: Tensor) -> Verdict:
-        return Verdict(points, present, torch.zeros_like(present, dtype=torch.int64), torch.zeros_like(points.mean))
+    def unchallenged(points: Points, present: Tensor) -> NetworkOutput:
+        return NetworkOutput(
+            points, present, torch.zeros_like(present, dtype=torch.int64), torch.zeros_like(points.mean)
+        )
 
 
-class Lesson(NamedTuple):
+class Losses(NamedTuple):
     """What a network made of a batch in training."""
 
     loss: Tensor
@@ -46,27 +48,24 @@ class Lesson(NamedTuple):
 class Network(nn.Module):
     """Takes pictures (B, V, H, W, 4), their motion (B, V, 3, 3) and who is present (B, V) to points."""
 
-    copes = True  # whether its sigma allows for a view, or a view's depth, that is missing
+    allows_for_gaps = True  # whether its sigma allows for a view, or a view's depth, that is missing
 
-    def __init__(self, sizes: Tensor, transforms: Transforms) -> None:
+    def __init__(self, rig: Rig, transforms: Transforms) -> None:
         super().__init__()
-        self.rig, self.transforms = Rig(sizes), transforms
+        self.rig, self.transforms = rig, transforms
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Verdict:
+    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> NetworkOutput:
         raise NotImplementedError
 
-    def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Lesson:
+    def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Losses:
         """Score a batch against labels (B, K, 3), which may be NaN. `kind` is that of `penalty`."""
         raise NotImplementedError
 
-    def settle(self, pictures: Tensor, motion: Tensor, present: Tensor, without_background: Tensor) -> None:
-        """Learn from held-out pictures how odd a good one can seem. The last argument is the lookout's."""
+    def fit_limits(self, pictures: Tensor, motion: Tensor, present: Tensor, without_background: Tensor) -> None:
+        """Fit the limits of the network's own health checks to held-out pictures.
 
-    def cut_out(self, pictures: Tensor, to_pixels: Tensor, smooth: bool) -> Tensor:
-        """Return one square (B, V, side², 4) of each picture. Depth moves with colour, and is never blended."""
-        spots = grid(self.transforms.side, self.transforms.side, pictures.device)
-        values = sample(pictures, self.rig.sizes, to_pixels[:, :, None], spots, blended=3 if smooth else 0)
-        return recolour(values[:, :, 0], self.transforms, self.training)
+        `without_background` (V,) tells the views that `PictureChecks` can say little about.
+        """
 
 
 def penalty(error: Tensor, kind: str) -> Tensor:
@@ -75,3 +74,13 @@ def penalty(error: Tensor, kind: str) -> Tensor:
         return (error.square().sum(-1) + 1e-8).sqrt()
     costs = {"mse": F.mse_loss, "l1": F.l1_loss, "huber": F.smooth_l1_loss}
     return costs[kind](error, torch.zeros_like(error), reduction="none").mean(-1)
+
+
+def laplace(error: Tensor, log_sigma: Tensor) -> Tensor:
+    """Return the negative log likelihood of errors (..., R), which teaches a network to know how wrong it is."""
+    return ((TAIL + 1) * (error.abs() * (-log_sigma).exp() / TAIL).log1p() + log_sigma).mean(-1)
+
+
+def bounded(log_sigma: Tensor) -> Tensor:
+    """Keep a sigma between e⁻⁷ and e³, smoothly."""
+    return 5 * torch.tanh((log_sigma + 2) / 5) - 2

@@ -6,45 +6,51 @@ import torch
 from torch import Tensor, nn
 
 from digitus.keypoints.models.layers import Head, conv, full_precision
-from digitus.keypoints.models.network import Lesson, Network, Points, Verdict, penalty
-from digitus.keypoints.models.transforms import Transforms, jitter
+from digitus.keypoints.models.network import Losses, Network, NetworkOutput, Points, penalty
+from digitus.keypoints.models.rig import Rig
+from digitus.keypoints.models.transforms import Transforms, cut_out, jitter
 from digitus.keypoints.preprocess.view import View
 
 
 class Regressor(Network):
     """Feeds a `body` (B, channels, side, side): each view's colour, then its depth. It answers (B, 3 K)."""
 
-    copes = False
+    allows_for_gaps = False
     channels: Tensor
     gain: Tensor
     offset: Tensor
 
-    def __init__(self, sizes: Tensor, transforms: Transforms, views: Sequence[View], body: nn.Module) -> None:
-        super().__init__(sizes, transforms)
+    def __init__(self, rig: Rig, transforms: Transforms, views: Sequence[View], body: nn.Module) -> None:
+        super().__init__(rig, transforms)
         self.body = body
         self.register_buffer("channels", torch.tensor(channels_of(views)), persistent=False)
         self.register_buffer("gain", torch.ones(()))  # these two take the body's answer to points
         self.register_buffer("offset", torch.zeros(3))
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Verdict:
+    def answer_in(self, unit: Tensor, origin: Tensor) -> None:
+        """Have the body give coordinates in this unit and from this origin, both of which are given as points are."""
+        self.gain.copy_(unit)
+        self.offset.copy_(origin)
+
+    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> NetworkOutput:
         rig, side = self.rig, self.transforms.side
         with full_precision(pictures):
             to_pixels = motion @ rig.windows
             if self.training and self.transforms.flip:  # of all views at once; the labels stay, being the hand's own
                 to_pixels = to_pixels @ jitter(present[:, :1], flip=True)
-            values = to_distance(self.cut_out(pictures, to_pixels, smooth=True))
+            values = to_distance(cut_out(pictures, rig.sizes, to_pixels, self.transforms, self.training, smooth=True))
             values = (values - rig.mean[:, None]).mul_(present[..., None, None] / rig.deviation[:, None])
             images = values.transpose(1, 2).flatten(2)
             if images.shape[-1] > len(self.channels):
                 images = images.index_select(2, self.channels)
         answer = self.body(images.unflatten(1, (side, side)).permute(0, 3, 1, 2))
         points = answer.float().flatten(1).unflatten(1, (-1, 3)) * self.gain + self.offset
-        return Verdict.unchallenged(Points(points, torch.zeros_like(points)), present)
+        return NetworkOutput.unchallenged(Points(points, torch.zeros_like(points)), present)
 
-    def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Lesson:
+    def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Losses:
         points = self.forward(pictures, motion, present).points
         error = (points.mean - labels.nan_to_num()) / self.gain
-        return Lesson((penalty(error, kind) * labels[..., 0].isfinite()).mean(), points.mean)
+        return Losses((penalty(error, kind) * labels[..., 0].isfinite()).mean(), points.mean)
 
 
 def to_distance(values: Tensor) -> Tensor:

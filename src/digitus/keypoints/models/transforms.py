@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from digitus.keypoints.geometry.warps import cells
+from digitus.keypoints.geometry.sampling import sample
+from digitus.keypoints.geometry.warps import cells, grid
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -20,9 +21,18 @@ class Transforms:
     grey: bool = False
     contrast: tuple[float, float] | None = None  # a range in training, and its middle when predicting
     flip: bool = False
-    vigour: float = 1.0  # of the turns and zooms in training
+    strength: float = 1.0  # of the turns and zooms in training
     clutter: bool = False  # whether training changes hues and pastes scraps, so that few poses are not learned by rote
-    bgr: bool = False  # whether training shows some pictures as BGR, since the lookout could not tell
+    bgr: bool = False  # whether training shows some pictures as BGR, since the health checks could not tell
+
+
+def cut_out(
+    pictures: Tensor, sizes: Tensor, to_pixels: Tensor, transforms: Transforms, training: bool, smooth: bool
+) -> Tensor:
+    """Return one square (B, V, side², 4) of each picture. Depth moves with colour, and is never blended."""
+    spots = grid(transforms.side, transforms.side, pictures.device)
+    values = sample(pictures, sizes, to_pixels[:, :, None], spots, blended=3 if smooth else 0)
+    return recolour(values[:, :, 0], transforms, training)
 
 
 def recolour(values: Tensor, transforms: Transforms, training: bool) -> Tensor:

@@ -1,5 +1,6 @@
 """Stacks of convolutions: small ones of our own, and timm's."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import nn
@@ -18,23 +19,39 @@ class Trunk(NamedTuple):
     coarse: int
 
 
-def residual_trunk(fine: int, middle: int, coarse: int) -> Trunk:
+@dataclass(frozen=True)
+class Layer:
+    """A convolution, with its batch norm and ReLU."""
+
+    channels: int
+    size: int = 3
+    stride: int = 1
+    skip: bool = False  # whether its input is added to its output
+
+
+@dataclass(frozen=True)
+class TrunkConfig:
+    stem: tuple[Layer, ...]
+    deep: tuple[Layer, ...]
+
+
+def small_trunk(fine: int, middle: int, coarse: int) -> TrunkConfig:
     """Most of its work is at the coarsest scale, which is where one finger is told from another."""
-    stem = nn.Sequential(conv(4, fine, 4, 4), conv(fine, middle, 2, 2), conv(middle, middle))
-    deep = nn.Sequential(conv(middle, coarse, 3, 2), *(Residual(conv(coarse, coarse)) for _ in range(3)))
-    return Trunk(stem, deep, middle, coarse)
+    stem = Layer(fine, 4, 4), Layer(middle, 2, 2), Layer(middle)
+    return TrunkConfig(stem, (Layer(coarse, 3, 2), *3 * [Layer(coarse, skip=True)]))
 
 
-def plain_trunk(fine: int, middle: int, coarse: int) -> Trunk:
-    """The trunk of runs of format 1."""
-    stem = nn.Sequential(conv(4, fine, 4, 4), conv(fine, fine), conv(fine, middle, 3, 2), conv(middle, middle))
-    deep = nn.Sequential(conv(middle, coarse, 3, 2), conv(coarse, coarse), conv(coarse, coarse))
-    return Trunk(stem, deep, middle, coarse)
-
-
-def resnet_trunk(pretrained: bool) -> Trunk:
-    *stem, deep = map(backbone(RESNET, 4, 0, pretrained).get_submodule, STAGES)
-    return Trunk(nn.Sequential(*stem), deep, 128, 256)
+def build_trunk(config: TrunkConfig | None, pretrained: bool) -> Trunk:
+    """Build these layers, or else the first three stages of a ResNet-18."""
+    if config is None:
+        *stem, deep = map(backbone(RESNET, 4, 0, pretrained).get_submodule, STAGES)
+        return Trunk(nn.Sequential(*stem), deep, 128, 256)
+    blocks: list[nn.Module] = []
+    channels, cut = 4, len(config.stem)
+    for layer in (*config.stem, *config.deep):
+        block, channels = conv(channels, layer.channels, layer.size, layer.stride), layer.channels
+        blocks.append(Residual(block) if layer.skip else block)
+    return Trunk(nn.Sequential(*blocks[:cut]), nn.Sequential(*blocks[cut:]), config.stem[-1].channels, channels)
 
 
 def backbone(name: str, channels: int, outputs: int, pretrained: bool) -> nn.Module:

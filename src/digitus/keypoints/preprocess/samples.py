@@ -1,7 +1,5 @@
 """What the loop trains on: decoded pictures, their motion, and labels that are centred and scaled."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,14 +10,18 @@ from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.preprocess.cache import Entry, Note
 from digitus.keypoints.preprocess.delay import Delay
+from digitus.keypoints.preprocess.intake import Intake
 from digitus.keypoints.preprocess.labels import mended_labels
-from digitus.keypoints.training.settings import Settings
+from digitus.keypoints.preprocess.stabilisation import Stabiliser
 
 
 @dataclass(frozen=True)
 class Samples:
     """The rows of a run: first those to train on, then those held out, each in time order."""
 
+    dataset: Dataset
+    intake: Intake  # that made the pictures
+    decoded: Entry
     rows: np.ndarray  # (M,) in the dataset
     training: int  # how many come first
     digests: np.ndarray  # (M,)
@@ -31,7 +33,11 @@ class Samples:
     centre: Tensor
     scale: Tensor
     delay: Delay | None  # for which the labels are corrected
-    note: Callable[..., Note]  # gives the cache's note for a measurement on just these samples
+    stabiliser: Stabiliser | None = None  # that measured the motion
+
+    def note(self, *about: object) -> Note:
+        """Return the cache's note for a measurement on just these samples."""
+        return self.decoded.note(self.dataset.digest(), self.rows.tolist(), self.training, self.delay, *about)
 
     def take(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return a batch: pictures, motion, who is present, and labels."""
@@ -42,9 +48,9 @@ class Samples:
             self.labels[places],
         )
 
-    def trained_on(self, settings: Settings) -> int:
-        """Return how many rows, from the first, a run with these settings learns from."""
-        return len(self.rows) if settings.merge_validation else self.training
+    def trained_on(self, merge_validation: bool) -> int:
+        """Return how many rows, from the first, a run learns from."""
+        return len(self.rows) if merge_validation else self.training
 
     def to(self, device: torch.device) -> Samples:
         names = ("store", "slots", "present", "motion", "labels")
@@ -53,6 +59,7 @@ class Samples:
 
 def select(
     dataset: Dataset,
+    intake: Intake,
     decoded: Entry,
     rows: np.ndarray,
     training: int,
@@ -66,6 +73,9 @@ def select(
     centre, scale = spread_of(labels[:training], dataset)
     present = decoded.present[slots]
     return Samples(
+        dataset,
+        intake,
+        decoded,
         rows,
         training,
         decoded.digests[slots],
@@ -77,7 +87,6 @@ def select(
         centre,
         scale,
         delay,
-        functools.partial(decoded.note, dataset.digest(), rows.tolist(), training, delay),
     )
 
 

@@ -98,7 +98,7 @@ class Level(nn.Module):
         return covariance
 
 
-class Steadier(nn.Module):
+class Stabiliser(nn.Module):
     """Finds the homography from each view's usual pixels to those of a frame."""
 
     enabled: Tensor
@@ -185,6 +185,14 @@ class Steadier(nn.Module):
         """Return the two textures of many pictures, and a term that is NaN for those that are absent, and else 0."""
         coarse, fine = map(torch.cat, zip(*map(self.textures, pictures.split(8)), strict=True))
         return coarse, fine, torch.where(present, 0, torch.nan)[..., None, None]
+
+
+def camera_motion(stabiliser: Stabiliser | None, pictures: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each picture's motion (B, V, 3, 3) and its match with the background (B, V), which need a stabiliser."""
+    if stabiliser is None:
+        still = torch.eye(3, device=pictures.device).expand(*pictures.shape[:2], 3, 3)
+        return still, torch.zeros_like(still[..., 0, 0])
+    return stabiliser.forward(pictures)
 
 
 def homography(motion: Tensor) -> Tensor:

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from digitus.keypoints.calibration.likeness import standardise
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.preprocess.delay import FEWEST_PAIRS, Delay, find_delay
+from digitus.keypoints.preprocess.footage import standardise
 from digitus.keypoints.preprocess.labels import frame_times, mended_labels
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.splits import spread_out

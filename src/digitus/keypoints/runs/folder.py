@@ -1,5 +1,6 @@
 """The run folder. `docs/formats.md` describes its files."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,21 +11,23 @@ from typing import Any
 import safetensors.torch
 import tomli_w
 import torch
+from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from torch import nn
 
-from digitus.errors import DivergedError, InputError, reading
+from digitus.errors import InputError, reading
 from digitus.files import atomic
-from digitus.keypoints.diagnostics.canvases import Projector
+from digitus.keypoints.geometry.kinematics import Robot
 from digitus.keypoints.geometry.metrics import Score
 from digitus.keypoints.io.dataset import Frame
 from digitus.keypoints.io.tensors import packed
-from digitus.keypoints.models.pipeline import Blueprint, Pipeline
+from digitus.keypoints.models.pipeline import ModelConfig, Pipeline
 from digitus.keypoints.preprocess.delay import Delay
 from digitus.keypoints.preprocess.view import View
+from digitus.keypoints.runs.migration import FORMAT, migrate, require_format
 from digitus.tables import read_rows, write_csv
 
-FORMAT = 2
+LOCK = ".training.lock"
 CHECKPOINT = "checkpoint.safetensors"
 EXTRAS = REPORT, OPENCV = "report.html", "cameras.yaml"  # which a run can do without
 HISTORY_COLUMNS = ["step", "epoch", "seconds", "train_loss", "train_rmse_mm", "held_out_rmse_mm"]
@@ -49,6 +52,7 @@ class Run:
     held_out: Score | None  # None if those samples were trained on too
     data: str  # a digest of the training data's ids and labels
     delay: Delay | None = None  # of the training labels, which were corrected for it
+    robot: Robot | None = None  # whose joints gave the labels
 
     def examples(self) -> list[list[Frame]]:
         """Return a few samples of the training data, as frames that give the pictures which the model saw."""
@@ -56,7 +60,7 @@ class Run:
             return []
         with reading(self.folder / EXAMPLES, "a run's examples"):
             samples = safetensors.torch.load_file(self.folder / EXAMPLES)["pictures"].numpy()
-            return [list(map(View.enlarged, self.pipeline.blueprint.views, sample, strict=True)) for sample in samples]
+            return [list(map(View.enlarged, self.pipeline.config.views, sample, strict=True)) for sample in samples]
 
     def history(self) -> list[dict[str, float]]:
         """Return a row for each time that the held-out samples were scored."""
@@ -72,13 +76,13 @@ class Run:
         """Describe each camera. Its matrix takes labels to the pixels of raw frames, and is None if none was found."""
         pipeline, rig = self.pipeline, self.pipeline.network.rig
         described = []
-        for place, view in enumerate(pipeline.blueprint.views):
-            matrix = Projector.of(pipeline).camera(place, view.to_raw)
+        for place, view in enumerate(pipeline.config.views):
+            matrix = pipeline.projection(place)
             described.append(
                 {
                     "name": view.name,
                     "size": view.raw_shape[::-1],
-                    "steadied": pipeline.steadier is not None and bool(pipeline.steadier.enabled[place]),
+                    "steadied": pipeline.stabiliser is not None and bool(pipeline.stabiliser.enabled[place]),
                     "likeness": round(float(rig.likeness[place]), 3),
                     "matrix": None if matrix is None else matrix.tolist(),
                 }
@@ -92,7 +96,48 @@ def claimed(folder: Path, overwrite: bool, resume: bool) -> Iterator[None]:
 
     An empty checkpoint marks the folder as taken until there is a real one.
     """
-    checkpoint, new = folder / CHECKPOINT, not folder.exists()
+    new = not folder.exists()
+    try:
+        with locked(folder):
+            require_vacant(folder, overwrite, resume)
+            checkpoint = folder / CHECKPOINT
+            if not checkpoint.exists():
+                with atomic(checkpoint) as scratch:
+                    scratch.touch()
+            try:
+                yield
+            except BaseException:
+                with suppress(OSError):
+                    if not checkpoint.stat().st_size:  # there is nothing to resume
+                        checkpoint.unlink()
+                raise
+            checkpoint.unlink()
+    except BaseException:
+        if new:
+            with suppress(OSError):  # unless it is empty
+                folder.rmdir()
+        raise
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out of the folder. The system frees the lock of a process that is killed."""
+    lock = FileLock(folder / LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another run is training in {folder}. Wait for it, or choose another --out.") from None
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror or error}. Choose another place.") from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows removes it on release, and not before
+            (folder / LOCK).unlink()
+        lock.release()
+
+
+def require_vacant(folder: Path, overwrite: bool, resume: bool) -> None:
     taken = [name for name in (CHECKPOINT, *FILES, *EXTRAS) if (folder / name).exists()]
     if taken and not overwrite and not (resume and taken[0] == CHECKPOINT):
         fix = (
@@ -104,21 +149,6 @@ def claimed(folder: Path, overwrite: bool, resume: bool) -> Iterator[None]:
     for leftover in folder.glob(".????????.*"):  # of a write that was killed
         if leftover.name.endswith((CHECKPOINT, *FILES, *EXTRAS)):
             leftover.unlink()
-    if CHECKPOINT not in taken:
-        with atomic(checkpoint) as scratch:
-            scratch.touch()
-    try:
-        yield
-    except BaseException as error:
-        with suppress(OSError):
-            if isinstance(error, DivergedError) or not checkpoint.stat().st_size:  # there is nothing to resume
-                checkpoint.unlink()
-                if not (folder / DESCRIPTION).exists():
-                    (folder / HISTORY).unlink(missing_ok=True)
-            if new:
-                folder.rmdir()
-        raise
-    checkpoint.unlink()
 
 
 def write_history(path: Path, history: list[dict[str, float]]) -> None:
@@ -134,19 +164,22 @@ def save_run(
     examples: torch.Tensor,
 ) -> None:
     """Write every file aside, then move them in. The description goes last, and is what makes the folder a run."""
+    weights = packed(run.pipeline.state_dict())
     description = {
         "format": FORMAT,
         "label_unit": run.label_unit,
         "held_out": run.held_out and asdict(run.held_out),
         "data": run.data,
         "delay": run.delay and asdict(run.delay),
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
         "plan": plan,
-        "blueprint": asdict(run.pipeline.blueprint),
+        "config": asdict(run.pipeline.config),
+        "robot": run.robot and asdict(run.robot),
     }
     with ExitStack() as stack:
         scratch = {name: stack.enter_context(atomic(run.folder / name)) for name in FILES}
         scratch[DESCRIPTION].write_text(json.dumps(description, indent=2) + "\n")
-        scratch[WEIGHTS].write_bytes(packed(run.pipeline.state_dict()))
+        scratch[WEIGHTS].write_bytes(weights)
         scratch[EXAMPLES].write_bytes(packed({"pictures": examples}))
         scratch[SETTINGS].write_bytes(tomli_w.dumps(settings).encode())
         scratch[CAMERAS].write_text(json.dumps(run.cameras(), indent=2) + "\n")
@@ -155,9 +188,8 @@ def save_run(
         (run.folder / DESCRIPTION).unlink(missing_ok=True)
 
 
-def require_format(version: int, folder: Path) -> None:
-    if version > FORMAT:
-        raise InputError(f"{folder} has format {version}, and this digitus reads up to {FORMAT}. Upgrade digitus.")
+def is_finished(folder: Path) -> bool:
+    return (folder / DESCRIPTION).exists() and not (folder / CHECKPOINT).exists()
 
 
 def open_run(folder: Path, module: nn.Module | None = None) -> Run:
@@ -166,13 +198,21 @@ def open_run(folder: Path, module: nn.Module | None = None) -> Run:
         raise InputError(f"{folder} is not a finished run: it has no {DESCRIPTION}. {fix}.")
     with reading(folder / DESCRIPTION, "a run's description"):
         description = json.loads((folder / DESCRIPTION).read_bytes())
-        require_format(description["format"], folder)
+        require_format(version := description["format"], folder)
+    with reading(folder / WEIGHTS, "this run's weights"):
+        content = (folder / WEIGHTS).read_bytes()
+        if (stated := description.get("weights_sha256")) and hashlib.sha256(content).hexdigest() != stated:
+            raise ValueError(f"its checksum is not the one in {DESCRIPTION}")
+        weights = safetensors.torch.load(content)
+    with reading(folder / DESCRIPTION, "a run's description"):
+        description, weights = migrate(version, description, weights)
         with torch.random.fork_rng(devices=[]):  # building draws weights, which is no business of the caller's seed
-            pipeline = Pipeline(TypeAdapter(Blueprint).validate_python(description["blueprint"]), module)
+            pipeline = Pipeline(TypeAdapter(ModelConfig).validate_python(description["config"]), module)
         held_out = description["held_out"] and Score(**description["held_out"])
         delay = Delay(**description["delay"]) if description.get("delay") else None
-        run = Run(folder, pipeline, description["label_unit"], held_out, description["data"], delay)
+        robot = TypeAdapter(Robot).validate_python(description["robot"]) if description.get("robot") else None
+        run = Run(folder, pipeline, description["label_unit"], held_out, description["data"], delay, robot)
     with reading(folder / WEIGHTS, "this run's weights"):
-        pipeline.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        pipeline.load_state_dict(weights)
     pipeline.eval()
     return run

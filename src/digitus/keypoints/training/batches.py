@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-RIVALS = 5  # random samples, of which the most difficult is reviewed
+RIVALS = 5  # random samples, of which the most difficult is mined
 
 
 def batch_order(count: int, size: int, seed: int, step: int) -> Tensor:
@@ -22,14 +22,14 @@ def shuffle(count: int, seed: int, epoch: int) -> Tensor:
     return torch.from_numpy(np.random.default_rng([seed, epoch]).permutation(count))
 
 
-def with_reviews(batch: Tensor, difficulty: Tensor, seed: int, step: int) -> Tensor:
+def with_hard_examples(batch: Tensor, difficulty: Tensor, seed: int, step: int) -> Tensor:
     """Give half of a batch to samples of high `difficulty` (count,), once all have been seen.
 
     Most samples are easy by then, and a few hard ones make most of the squared error.
     """
-    batch, reviews = batch.to(difficulty.device), len(batch) // 2
+    batch, mined = batch.to(difficulty.device), len(batch) // 2
     if step * len(batch) < len(difficulty):
         return batch
-    drawn = np.random.default_rng([seed, step, RIVALS]).integers(len(difficulty), size=(reviews, RIVALS))
+    drawn = np.random.default_rng([seed, step, RIVALS]).integers(len(difficulty), size=(mined, RIVALS))
     rivals = torch.from_numpy(drawn).to(difficulty.device)
-    return torch.cat([batch[reviews:], rivals.gather(1, difficulty[rivals].argmax(1, keepdim=True))[:, 0]])
+    return torch.cat([batch[mined:], rivals.gather(1, difficulty[rivals].argmax(1, keepdim=True))[:, 0]])

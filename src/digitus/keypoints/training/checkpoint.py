@@ -1,5 +1,6 @@
 """All that a run needs to go on: after a stop, on another machine, or in another process."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from torch import Tensor
 from digitus.errors import reading
 from digitus.files import atomic
 from digitus.keypoints.io.tensors import packed
-from digitus.keypoints.models.pipeline import Blueprint
+from digitus.keypoints.models.pipeline import ModelConfig
 from digitus.keypoints.preprocess.delay import Delay
-from digitus.keypoints.runs.folder import CHECKPOINT, FORMAT, require_format
+from digitus.keypoints.runs.folder import CHECKPOINT
+from digitus.keypoints.runs.migration import FORMAT, migrate, require_format
 from digitus.keypoints.training.plan import Plan
 from digitus.keypoints.training.settings import Settings
 
@@ -24,7 +26,7 @@ class Record(BaseModel):
 
     settings: Settings
     plan: Plan
-    blueprint: Blueprint
+    config: ModelConfig
     data: str  # a digest of the ids and labels
     rows: list[int]  # these three are those of `Samples`
     training: int
@@ -56,9 +58,10 @@ def open_checkpoint(folder: Path) -> Checkpoint | None:
     if not (path.exists() and path.stat().st_size):
         return None
     with reading(path, "a checkpoint"), safetensors.safe_open(path, "pt") as file:
-        require_format(int(file.metadata()["format"]), folder)
-        checkpoint = Checkpoint(Record.model_validate_json(file.metadata()["record"]), {}, {})
+        require_format(version := int(file.metadata()["format"]), folder)
+        record, groups = json.loads(file.metadata()["record"]), {group: dict[str, Tensor]() for group in GROUPS}
         for key in file.keys():  # noqa: SIM118 (it is no dict)
             group, _, name = key.partition("/")
-            getattr(checkpoint, GROUPS[GROUPS.index(group)])[name] = file.get_tensor(key).clone()
-    return checkpoint
+            groups[group][name] = file.get_tensor(key).clone()
+        record, groups["weights"] = migrate(version, record, groups["weights"])
+        return Checkpoint(Record.model_validate(record), **groups)

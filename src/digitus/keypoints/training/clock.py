@@ -25,3 +25,14 @@ class Clock:
         """Return the moment by which this share of what is left is spent."""
         now = time.monotonic()
         return now + share * (self.deadline() - now)
+
+
+UNTIMED = Clock(time.monotonic())
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """The time that a timed run leaves for what its caller does next."""
+
+    seconds: float = 0.0
+    predictions: int = 0  # of one sample each, whose time the run measures

@@ -1,67 +1,123 @@
-"""What the default model is made of, chosen from the data and the time."""
+"""Building the model for a data set: what it is made of, chosen from the data and the time, and its fitted parts."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from digitus.errors import InputError
-from digitus.keypoints.calibration.survey import find_follower
-from digitus.keypoints.models.follower import Follower
-from digitus.keypoints.models.glancer import Widths
-from digitus.keypoints.models.pipeline import FOLLOWER, Blueprint, Pipeline
-from digitus.keypoints.models.rig import Rig
+from digitus.keypoints.calibration.self_calibration import FoundCameras
+from digitus.keypoints.geometry.metrics import MILLIMETRES
+from digitus.keypoints.models.health import PictureChecks
+from digitus.keypoints.models.lifter import Lifter
+from digitus.keypoints.models.pipeline import LIFTER, TRIANGULATOR, ModelConfig, Pipeline
+from digitus.keypoints.models.regressor import Regressor, to_distance
+from digitus.keypoints.models.rig import fit_rig
+from digitus.keypoints.models.transforms import recolour
+from digitus.keypoints.models.triangulator import Architecture
+from digitus.keypoints.models.trunks import small_trunk
 from digitus.keypoints.preprocess.samples import Samples
-from digitus.keypoints.training.allowance import Allowance
-from digitus.keypoints.training.plan import MANY_VIEWS
+from digitus.keypoints.preprocess.splits import spread_out
+from digitus.keypoints.preprocess.stabilisation import camera_motion
+from digitus.keypoints.training.budget import ComputeBudget
+from digitus.keypoints.training.plan import MANY_VIEWS, choose_transforms
+from digitus.keypoints.training.preparation import asked_windows
 from digitus.keypoints.training.settings import Settings
 
-FEW = 2000  # distinct poses, under which pretrained features help
-REPEATS = 24  # of each pose, after which a network begins to learn them by rote
-STRONG = 2.0  # the vigour of augmentation against that
-FOLLOWING = 4.0  # and for a subject that is cropped, and so may be at any angle
-CROWDED_LOSS, LEAST_SIDE = 32, 64  # of the glance's side: with many views, more steps are worth more than detail
-RESNET_GAIN = 32  # of that side, since its features were learned on larger pictures
-RESNET_SAMPLES = 2500  # that a ResNet must get through to repay its cost
-RESNET_COST = 6  # of a sample, over that of the usual model
+HEALTH_FRAMES = 384  # from which the health checks learn what is usual
 
 log = logging.getLogger(__name__)
 
 
-def design(
-    blueprint: Blueprint, rig: Rig, wary: bool, samples: Samples, settings: Settings, allowance: Allowance
+@dataclass(frozen=True)
+class DesignConfig:
+    """How the default model follows the data and the time."""
+
+    few_poses: int = 2000  # distinct ones, under which pretrained features help
+    repeats: int = 24  # of each pose, after which a network begins to overfit
+    strong: float = 2.0  # the strength of augmentation against that
+    strongest: float = 4.0  # and for a subject that is cropped, and so may be at any angle
+    crowded_loss: int = 32  # of the input's side: with many views, more steps are worth more than detail
+    least_side: int = 64  # below which fingers merge
+    resnet_gain: int = 32  # of that side, since its features were learned on larger pictures
+    resnet_samples: float = 2500  # that a ResNet must get through to repay its cost
+    resnet_cost: float = 6  # of a sample, over that of the usual model
+
+
+DESIGN = DesignConfig()
+
+
+def build_pipeline(
+    samples: Samples,
+    found: FoundCameras,
+    settings: Settings,
+    budget: ComputeBudget,
+    module: nn.Module | None = None,
 ) -> Pipeline:
-    """Complete the blueprint, say what was chosen, and build it."""
-    follower = find_follower(samples, rig) if settings.crop == "auto" else None
-    rig.found &= follower is None
-    poses, views, calibrated = distinct_poses(samples.labels[: samples.training]), len(rig.found), bool(rig.found.any())
-    size, pretrained = allowance.size, settings.pretrained
+    """Return a model that is ready for its first step."""
+    dataset, views, transforms = samples.dataset, samples.intake.views, choose_transforms(settings)
+    encode = Tensor.sqrt if settings.model == TRIANGULATOR else to_distance
+    rig = fit_rig(samples, found, asked_windows(views, settings), lambda x: encode(recolour(x, transforms, False)))
+    checks = fit_picture_checks(samples)
+    transforms = replace(transforms, bgr=bool(checks.colour_blind.any()) and not transforms.grey)
+    names = tuple(dataset.cameras), views, tuple(dataset.keypoints)
+    config = ModelConfig(*names, samples.stabiliser is not None, transforms, settings.model)
+    build = partial(Pipeline, module=module, rig=rig, stabiliser=samples.stabiliser, picture_checks=checks)
+    torch.default_generator.manual_seed(settings.seed)
+    if settings.model == TRIANGULATOR:
+        without_background = bool(checks.without_background.any())
+        pipeline = design(config, build, samples, found, settings, budget, bool(rig.found.any()), without_background)
+    else:
+        pipeline = build(config, pretrained=bool(settings.pretrained))
+    pipeline.fit_labels(samples)
+    if isinstance(pipeline.network, Regressor):
+        if settings.target == "mm":
+            unit = 1 / (MILLIMETRES[settings.label_unit] * samples.scale)
+            pipeline.network.answer_in(unit, -samples.centre / samples.scale)
+        require_fit(pipeline, samples)
+    return pipeline
+
+
+def design(
+    config: ModelConfig,
+    build: Callable[..., Pipeline],
+    samples: Samples,
+    found: FoundCameras,
+    settings: Settings,
+    budget: ComputeBudget,
+    calibrated: bool,
+    without_background: bool,
+) -> Pipeline:
+    """Complete the default model's config, build it, and say what was chosen."""
+    labels, framing = samples.labels[: samples.training], found.framing
+    poses, size, pretrained = distinct_poses(labels), budget.size, settings.pretrained
     if pretrained is None:
-        wanted = not calibrated and (poses < FEW or follower is not None)
-        pretrained = wanted and allowance.samples > RESNET_SAMPLES * (RESNET_COST if allowance.timed else 1)
-    by_rote = allowance.samples > REPEATS * poses
-    side = max(size.side - CROWDED_LOSS, LEAST_SIDE) if calibrated and views > MANY_VIEWS else size.side
+        wanted = not calibrated and (poses < DESIGN.few_poses or framing is not None)
+        pretrained = wanted and budget.samples > DESIGN.resnet_samples * (DESIGN.resnet_cost if budget.timed else 1)
+    overfits, crowded = budget.samples > DESIGN.repeats * poses, calibrated and len(config.views) > MANY_VIEWS
     transforms = replace(
-        blueprint.transforms,
-        side=settings.resize or side,
-        vigour=FOLLOWING if follower else STRONG if by_rote else 1.0,
-        clutter=by_rote and calibrated and not wary,
+        config.transforms,
+        side=settings.resize or (max(size.side - DESIGN.crowded_loss, DESIGN.least_side) if crowded else size.side),
+        strength=DESIGN.strongest if framing else DESIGN.strong if overfits else 1.0,
+        clutter=overfits and calibrated and not without_background,
     )
-    close_up = size.close_up if calibrated else ()
-    widths = Widths(size.glance, close_up, wary=wary, voting=int(rig.found.sum()) > 1, residual=True)
-    blueprint = replace(
-        blueprint, transforms=transforms, widths=widths, model=FOLLOWER if follower else blueprint.model
+    architecture = Architecture(
+        small_trunk(*size.trunk), size.refiner if calibrated else (), scores_features=without_background
     )
-    pipeline = with_resnet(blueprint, settings) if pretrained else None
+    config = replace(
+        config, transforms=transforms, architecture=architecture, model=LIFTER if framing else config.model
+    )
+    pipeline = with_resnet(config, build, settings) if pretrained else None
     start = "pretrained ResNet-18 features" if pipeline else "a small network from scratch"
-    strength = "strong" if transforms.vigour > 1 else "light"
-    pipeline = pipeline or Pipeline(blueprint)
-    side = pipeline.blueprint.transforms.side
+    pipeline = pipeline or build(config)
+    side, strength = pipeline.config.transforms.side, "strong" if transforms.strength > 1 else "light"
     log.info(f"Chose {start} at {side}×{side}, and {strength} augmentation, for about {poses} distinct poses.")
-    if isinstance(pipeline.network, Follower) and follower:
-        log.info(f"Camera {blueprint.views[follower[0]].name!r} is cropped to the keypoints, and is used as such.")
-        labels = samples.labels[: samples.training]
-        pipeline.network.fit(*follower, labels[labels.isfinite().all((1, 2))])
+    if isinstance(pipeline.network, Lifter) and framing:
+        log.info(f"Camera {config.views[framing.view].name!r} is cropped to the keypoints, and is used as such.")
+        pipeline.network.fit(framing, labels[labels.isfinite().all((1, 2))])
     return pipeline
 
 
@@ -73,16 +129,41 @@ def distinct_poses(labels: Tensor) -> int:
     return 1 + round(float((steps / (0.7 * spread.nanmean())).clamp(max=1).nan_to_num(1).sum()))
 
 
-def with_resnet(blueprint: Blueprint, settings: Settings) -> Pipeline | None:
-    """Build a blueprint on a pretrained ResNet, unless that was only our wish and its weights cannot be had."""
-    assert blueprint.widths is not None
-    transforms = replace(blueprint.transforms, side=settings.resize or blueprint.transforms.side + RESNET_GAIN)
+def with_resnet(config: ModelConfig, build: Callable[..., Pipeline], settings: Settings) -> Pipeline | None:
+    """Build a config on a pretrained ResNet, unless that was only our wish and its weights cannot be had."""
+    assert config.architecture is not None
+    transforms = replace(config.transforms, side=settings.resize or config.transforms.side + DESIGN.resnet_gain)
+    architecture = replace(config.architecture, trunk=None)
     try:
-        return Pipeline(
-            replace(blueprint, transforms=transforms, widths=replace(blueprint.widths, glance=())), None, True
-        )
+        return build(replace(config, transforms=transforms, architecture=architecture), pretrained=True)
     except InputError as error:
         if settings.pretrained:
             raise
         log.warning(f"Pretrained features would help here, but training starts from scratch. {error}")
         return None
+
+
+def fit_picture_checks(samples: Samples) -> PictureChecks:
+    checks, parts = PictureChecks(samples.intake.views, samples.intake.sizes), []
+    for places in spread_out(torch.arange(samples.training), HEALTH_FRAMES).split(16):
+        pictures, _, present, _ = samples.take(places)
+        parts.append((*checks.describe(pictures), camera_motion(samples.stabiliser, pictures)[1], present))
+    checks.fit(*map(torch.cat, zip(*parts, strict=True)))
+    return checks
+
+
+@torch.no_grad()
+def require_fit(pipeline: Pipeline, samples: Samples) -> None:
+    """Try a regressor once, since others' networks have demands of their own."""
+    config, (*inputs, labels) = pipeline.config, samples.take(torch.arange(2))
+    try:
+        shape = pipeline.eval().network(*inputs).points.mean.shape
+        cause = f"it gives {3 * shape[1]}"
+    except (RuntimeError, AssertionError, ValueError) as error:
+        shape, cause = None, str(error).partition("\n")[0]
+    if shape != labels.shape:
+        side, channels = config.transforms.side, len(pipeline.network.channels)  # type: ignore[arg-type]
+        raise InputError(
+            f"The model must take (B, {channels}, {side}, {side}) to {labels[0].numel()} numbers a sample, but "
+            f"{cause}. Change the model, or --resize."
+        )

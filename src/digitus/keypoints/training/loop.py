@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,42 +17,67 @@ from torch import Tensor
 
 from digitus import progress
 from digitus.errors import DivergedError, InputError, StoppedError
-from digitus.keypoints.diagnostics.report.page import report_seconds
 from digitus.keypoints.geometry.metrics import MILLIMETRES, Score, score
-from digitus.keypoints.models.pipeline import STILL, Answer, Pipeline
+from digitus.keypoints.models.pipeline import STILL, PipelineOutput
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.splits import spread_out
-from digitus.keypoints.runs.folder import DESCRIPTION, HISTORY, write_history
-from digitus.keypoints.training.checkpoint import Checkpoint
-from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.runs.folder import CHECKPOINT, DESCRIPTION, HISTORY, Run, write_history
+from digitus.keypoints.training.checkpoint import Record
+from digitus.keypoints.training.clock import UNTIMED, Clock, Reserve
 from digitus.keypoints.training.optimizers import memory_of
-from digitus.keypoints.training.preparation import sharpen_steadying
+from digitus.keypoints.training.preparation import refine_stabiliser
+from digitus.keypoints.training.state import TrainingState
 from digitus.keypoints.training.steps import Stepper
 from digitus.keypoints.training.threads import ThreadTuner
-
-CLOSING_SECONDS = 2.0  # for the lenses, and for leaving Python
-SETTLING = 96  # held-out samples that the limits on novelty and discord come from
-FEWEST_STEPS = 10
-REPORT_SECONDS = 0.5
-CHECKPOINT_SECONDS = 100
-CHECKPOINT_SHARE = 0.09
 
 log = logging.getLogger(__name__)
 
 
-class Trainer:
-    """Carries a checkpoint to the end of its plan. Of several processes, the first keeps the time and writes."""
+@dataclass(frozen=True)
+class LoopConfig:
+    closing_seconds: float = 2.0  # left for the stabiliser's lenses, and for leaving Python
+    fewest_steps: int = 10  # of a timed run, so that its schedule rises and falls however little time is left
+    limit_samples: int = 96  # held out, that the health checks' limits come from; more take time from each check
+    progress_seconds: float = 0.5  # between reports, each of which waits for a GPU
+    checkpoint_seconds: float = 100  # the most work that a crash may lose,
+    checkpoint_share: float = 0.09  # and its share of a short run
 
-    def __init__(
-        self, pipeline: Pipeline, samples: Samples, checkpoint: Checkpoint, accelerator: Accelerator, folder: Path
-    ) -> None:
-        self.pipeline, self.accelerator, self.folder = pipeline.to(accelerator.device).train(), accelerator, folder
-        self.checkpoint, self.record = checkpoint, checkpoint.record
-        self.stepper = Stepper(pipeline.network, samples, checkpoint, accelerator)
+
+LOOP = LoopConfig()
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What training gives, for saving it and reporting on it."""
+
+    run: Run
+    record: Record
+    samples: Samples
+    held_out: PipelineOutput | None  # for the samples that follow the training ones; None in all but the first process
+
+
+def fit(
+    state: TrainingState, accelerator: Accelerator, folder: Path, clock: Clock = UNTIMED, reserve: Reserve | None = None
+) -> Trained:
+    """Train to the end of the plan, with checkpoints in `folder`. The state's pipeline becomes the run's."""
+    record, trainer = state.record, Trainer(state, accelerator, folder, reserve or Reserve())
+    held_out = trainer.run(replace(clock, started=clock.started - record.seconds))
+    pipeline, robot = state.pipeline.cpu().eval(), state.samples.dataset.robot
+    run = Run(folder, pipeline, record.settings.label_unit, held_out, record.data, record.delay, robot)
+    return Trained(run, record, state.samples, trainer.output)
+
+
+class Trainer:
+    """Carries a state to the end of its plan. Of several processes, the first keeps the time and writes."""
+
+    def __init__(self, state: TrainingState, accelerator: Accelerator, folder: Path, reserve: Reserve) -> None:
+        self.state, self.record, self.accelerator, self.folder = state, state.record, accelerator, folder
+        self.pipeline, self.reserve = state.pipeline.to(accelerator.device).train(), reserve
+        self.stepper = Stepper(state, accelerator)
         self.reported = self.stepper.totals.clone()
         self.checking = self.saving = 0.0  # how long these last took, which is what the end of the run will take
-        self.reporting = 0.0
-        self.answer: Answer  # of the last check, for the report
+        self.reserved = 0.0
+        self.output: PipelineOutput | None = None  # of the last check
 
     def run(self, clock: Clock) -> Score | None:
         """Train, and return the held-out error if this is the first process and there is one."""
@@ -69,8 +95,8 @@ class Trainer:
                 if plan.steps:
                     done = record.step / plan.steps
                 else:
-                    span = clock.deadline() - began - CLOSING_SECONDS - self.checking - self.saving - self.reporting
-                    share = min((now - began) / max(span, 1e-9), self.stepper.taken / FEWEST_STEPS)
+                    span = clock.deadline() - began - LOOP.closing_seconds - self.checking - self.saving - self.reserved
+                    share = min((now - began) / max(span, 1e-9), self.stepper.taken / LOOP.fewest_steps)
                     done = first + (1 - first) * share
                 record.done, stop = self.agree(done if leading else 0, asked_to_stop.is_set())
                 if record.done >= 1:
@@ -78,11 +104,11 @@ class Trainer:
                 if leading:
                     if record.done * plan.checks >= len(record.history) + 1 - 1e-9:
                         self.check(clock)
-                    if stop or now - saved > CHECKPOINT_SECONDS or record.done - saved_at >= CHECKPOINT_SHARE:
+                    if stop or now - saved > LOOP.checkpoint_seconds or record.done - saved_at >= LOOP.checkpoint_share:
                         self.save(clock)
                         saved, saved_at = now, record.done
-                    if now - reported > REPORT_SECONDS:
-                        self.report()
+                    if now - reported > LOOP.progress_seconds:
+                        self.show_progress()
                         reported = now
                 if stop:
                     raise StoppedError(f"Stopped at {record.done:.0%}. The same command with --resume goes on.")
@@ -90,7 +116,7 @@ class Trainer:
         if not leading:
             return None
         self.recent()  # cameras that have diverged cannot be fitted
-        sharpen_steadying(self.pipeline, self.stepper.samples)
+        refine_stabiliser(self.pipeline, self.stepper.samples)
         self.pipeline.to(self.accelerator.device)
         return self.check(clock)
 
@@ -111,11 +137,12 @@ class Trainer:
         return loss / max(steps, 1), math.sqrt(squared_error / max(steps, 1)) * millimetres
 
     def diverged(self) -> DivergedError:
-        return DivergedError(
-            f"Training diverged by step {self.record.step}. Give an --lr below {self.record.plan.lr:g}."
-        )
+        message = f"Training diverged by step {self.record.step}. Give an --lr below {self.record.plan.lr:g}"
+        if (path := self.folder / CHECKPOINT).exists() and path.stat().st_size:
+            message += ", with --resume to go on from the last checkpoint, or --overwrite to start again"
+        return DivergedError(f"{message}.")
 
-    def report(self) -> None:
+    def show_progress(self) -> None:
         _, rmse_mm = self.recent(self.reported)
         self.reported.copy_(self.stepper.totals)
         held_out = self.record.history[-1].get("held_out_rmse_mm") if self.record.history else None
@@ -132,15 +159,14 @@ class Trainer:
         answers, labels, sigma_scale = [], [], pipeline.sigma_scale.clone()
         pipeline.eval()
         places = torch.arange(samples.training, len(samples.rows))
-        if pipeline.lookout is not None:
-            pictures, motion, present, _ = self.stepper.batch(spread_out(places, SETTLING))
-            pipeline.network.settle(pictures, motion, present, pipeline.lookout.without_background)
+        pictures, motion, present, _ = self.stepper.batch(spread_out(places, LOOP.limit_samples))
+        pipeline.network.fit_limits(pictures, motion, present, pipeline.picture_checks.without_background)
         for some in places.split(record.plan.batch_size):
             pictures, _, present, scaled = self.stepper.batch(some)
-            answers.append(pipeline.answer(pictures, present))
+            answers.append(pipeline.predict(pictures, present))
             labels.append(scaled * pipeline.scale + pipeline.centre)
         pipeline.train()
-        answer, truth = Answer(*map(torch.cat, zip(*answers, strict=True))), torch.cat(labels)
+        answer, truth = PipelineOutput(*map(torch.cat, zip(*answers, strict=True))), torch.cat(labels)
         if not answer.points.square().isfinite().all():
             raise self.diverged()
         ordinary = ~answer.faults.any(1)[:, None, None] & (pipeline.label_spread > STILL)
@@ -155,19 +181,20 @@ class Trainer:
         if record.settings.tensorboard:
             write_tensorboard(self.folder / "tensorboard", record.history[-1])
         self.checking = time.monotonic() - began
-        self.reporting = report_seconds(answer.used.shape[1], self.checking / len(places))
+        self.reserved = self.reserve.seconds + self.reserve.predictions * self.checking / len(places)
         widened = torch.where(ordinary, pipeline.sigma_scale / sigma_scale, 1)
-        self.answer = answer._replace(sigma=answer.sigma * widened)
+        self.output = answer._replace(sigma=answer.sigma * widened)
         return held_out
 
     def save(self, clock: Clock) -> None:
-        began, checkpoint, scaler = time.monotonic(), self.checkpoint, self.accelerator.scaler
-        self.recent()  # a run that has diverged is not worth keeping
+        began, scaler = time.monotonic(), self.accelerator.scaler
+        self.recent()  # a run that has diverged must not replace its last good checkpoint
+        if not all(weight.isfinite().all() for weight in self.pipeline.parameters()):
+            raise self.diverged()
         self.record.seconds, self.record.scaler = clock.elapsed(), scaler.state_dict() if scaler else {}
-        checkpoint.weights, checkpoint.optimizer = self.pipeline.state_dict(), memory_of(self.stepper.optimizer)
-        checkpoint.extras |= {"totals": self.stepper.totals, "difficulty": self.stepper.difficulty}
+        self.state.optimizer = memory_of(self.stepper.optimizer)
         try:
-            checkpoint.save(self.folder)
+            self.state.checkpoint().save(self.folder)
             if not (self.folder / DESCRIPTION).exists():  # a run that is being replaced stays whole until then
                 write_history(self.folder / HISTORY, self.record.history)
         except InputError as error:
@@ -176,7 +203,7 @@ class Trainer:
 
 
 def widening(errors: Tensor) -> float:
-    """Return the factor on sigma that puts 95% of errors, given in sigmas, within two. Wrong labels have no say."""
+    """Return the factor on sigma that puts 95% of errors, given in sigmas, within two. Gross errors are left out."""
     known = errors[errors.isfinite()].cpu().numpy()
     if not len(known):
         return 1.0

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from digitus.errors import InputError
-from digitus.keypoints.models.pipeline import OWN, SMALL, TRIANGULATOR, Blueprint
+from digitus.keypoints.models.pipeline import OWN, SMALL, TRIANGULATOR, ModelConfig
 from digitus.keypoints.models.transforms import Transforms
-from digitus.keypoints.training.allowance import DEFAULT_STEPS, USUAL
+from digitus.keypoints.training.budget import DEFAULT_STEPS, USUAL
 from digitus.keypoints.training.settings import Settings
 
 USUAL_CHECKS = 5
@@ -26,21 +26,23 @@ class Plan:
     batch_size: int  # over all processes
     steps: int | None  # None where the clock ends the run
     checks: int  # how often the held-out frames are scored
-    reviews: bool = False  # whether difficult samples come up more often
+    mining: bool = False  # of hard examples, which then come up more often
 
 
-def make_plan(settings: Settings, blueprint: Blueprint, samples: int, haste: float, precision: str, gpus: int) -> Plan:
+def make_plan(
+    settings: Settings, config: ModelConfig, samples: int, lr_scale: float, precision: str, gpus: int
+) -> Plan:
     ours = settings.model in SIDES
     optimizer = settings.optimizer or ("muon" if ours else "adamw")
     batch_size = settings.batch_size or (
-        64 * gpus if gpus else 16 if len(blueprint.views) <= MANY_VIEWS or not ours else 8
+        64 * gpus if gpus else 16 if len(config.views) <= MANY_VIEWS or not ours else 8
     )
     steps = math.ceil(settings.epochs * samples / batch_size) if settings.epochs else DEFAULT_STEPS
-    lr, momentum, widths = RATES[optimizer], MOMENTA.get(optimizer, 0.0), blueprint.widths
-    if widths and not widths.glance:
+    lr, momentum, architecture = RATES[optimizer], MOMENTA.get(optimizer, 0.0), config.architecture
+    if architecture and not architecture.trunk:
         lr *= RESNET_RATE
-    elif widths and optimizer == "muon":
-        lr, momentum = lr * haste, 1 - (1 - momentum) * min(haste, 2)
+    elif architecture and optimizer == "muon":
+        lr, momentum = lr * lr_scale, 1 - (1 - momentum) * min(lr_scale, 2)
     return Plan(
         precision,
         optimizer,
@@ -49,7 +51,7 @@ def make_plan(settings: Settings, blueprint: Blueprint, samples: int, haste: flo
         batch_size,
         None if settings.minutes else steps,
         settings.epochs or (checks_in(settings.minutes) if settings.minutes else USUAL_CHECKS),
-        bool(widths and widths.close_up),
+        bool(architecture and architecture.refiner),
     )
 
 

@@ -1,7 +1,12 @@
-"""From a dataset to samples: split, decoded, in step and steadied, as far as the time allows."""
+"""The stages before training, in order: `decode`, `synchronise`, `stabilise` and `calibrate`.
+
+Each takes what the one before gives, and may be left out or called alone. A clock thins the samples to fit its budget.
+"""
 
 import logging
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,62 +14,92 @@ from torch import Tensor
 
 from digitus import progress
 from digitus.errors import InputError
-from digitus.keypoints.diagnostics.canvases import Projector
+from digitus.keypoints.calibration.self_calibration import FoundCameras, self_calibrate
+from digitus.keypoints.geometry.camera import Camera
+from digitus.keypoints.geometry.warps import box
 from digitus.keypoints.io.dataset import Dataset, find_name
-from digitus.keypoints.models.pipeline import TRIANGULATOR, Pipeline, steady
-from digitus.keypoints.preprocess.cache import FEWEST, Entry, cached
+from digitus.keypoints.models.pipeline import TRIANGULATOR, Pipeline
+from digitus.keypoints.preprocess.cache import FEWEST, cached
 from digitus.keypoints.preprocess.decoding import in_threads
 from digitus.keypoints.preprocess.intake import Intake
 from digitus.keypoints.preprocess.samples import Samples, select
 from digitus.keypoints.preprocess.splits import by_novelty, split, spread_out
-from digitus.keypoints.preprocess.stabilisation import Steadier
+from digitus.keypoints.preprocess.stabilisation import Stabiliser, camera_motion
 from digitus.keypoints.preprocess.synchronisation import choose_delay
 from digitus.keypoints.preprocess.view import View, measure_view
-from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.training.clock import UNTIMED, Clock
 from digitus.keypoints.training.settings import Settings
 
 DECODING_SHARE = 1 / 7  # of the time that is left; past it, more steps are worth more than more frames
-STEADYING_SHARE = 1 / 6
+STABILISING_SHARE = 1 / 6
 MEASURED_FRAMES = 24
 BACKGROUND_FRAMES = 96
 
 log = logging.getLogger(__name__)
 
 
-def decode(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake, Entry, list[np.ndarray]]:
+def decode(dataset: Dataset, settings: Settings, clock: Clock = UNTIMED) -> Samples:
     """Split the data, measure the views on the training frames, and decode as much as there is time for."""
     parts = list(split(dataset, at_random=settings.split == "random"))
     intake = Intake(measure_views(dataset, parts[0], settings))
     # Each part by novelty, and the parts in step, so that stopping anywhere leaves enough of both.
     order = np.concatenate([rows[by_novelty(dataset.labels[rows])] for rows in parts])
     order = order[np.argsort(np.concatenate([np.arange(len(rows)) / len(rows) for rows in parts]), stable=True)]
-    return intake, cached(dataset, intake, order, clock.after(DECODING_SHARE)), parts
-
-
-def prepare(dataset: Dataset, settings: Settings, clock: Clock) -> tuple[Intake, Steadier | None, Samples]:
-    """Make the samples for a new run. A time budget may thin them."""
-    intake, decoded, parts = decode(dataset, settings, clock)
+    decoded = cached(dataset, intake, order, clock.after(DECODING_SHARE))
     ready = decoded.rows[decoded.present.any(1).numpy()]
     train, held_out = (rows[np.isin(rows, ready)] for rows in parts)
     if not (len(train) and len(held_out)):
         raise InputError(f"{dataset.source} has too few samples with both a frame and a label to train on.")
-    samples = select(dataset, decoded, np.concatenate([train, held_out]), len(train))
-    if settings.delay != 0 and (delay := choose_delay(dataset, samples, intake.sizes, settings.delay)):
-        samples = select(dataset, decoded, samples.rows, len(train), delay=delay)
-    steadier = None
-    if settings.steady:
-        order = np.concatenate([np.arange(len(train), len(samples.rows)), by_novelty(dataset.labels[train])])
-        steadier, kept = steady_samples(intake, samples, order, clock.after(STEADYING_SHARE))
-        samples = select(
-            dataset, decoded, samples.rows[kept], len(kept) - len(held_out), samples.motion[kept], samples.delay
-        )
-    wanted = sum(map(len, parts))
-    if clock.timed and (not np.isin(np.concatenate(parts), decoded.rows).all() or samples.training < len(train)):
-        log.warning(
-            f"Preparing all {wanted} samples would take too much of the time, so they are thinned to "
-            f"{len(samples.rows)}, near-duplicates first. Another run goes on from what is cached."
-        )
-    return intake, steadier, samples
+    if clock.timed and not np.isin(order, decoded.rows).all():
+        warn_of_thinning("Decoding", len(order), len(train) + len(held_out))
+    return select(dataset, intake, decoded, np.concatenate([train, held_out]), len(train))
+
+
+def synchronise(samples: Samples, settings: Settings) -> Samples:
+    """Put the labels in step with the frames. The result's `delay` is how late they were."""
+    dataset, intake = samples.dataset, samples.intake
+    if settings.delay == 0 or not (delay := choose_delay(dataset, samples, intake.sizes, settings.delay)):
+        return samples
+    in_step = select(dataset, intake, samples.decoded, samples.rows, samples.training, samples.motion, delay)
+    return replace(in_step, stabiliser=samples.stabiliser)
+
+
+def stabilise(samples: Samples, settings: Settings, clock: Clock = UNTIMED) -> Samples:
+    """Learn the backgrounds, if any is static, and measure how each frame has moved against its own."""
+    if not settings.steady:
+        return samples
+    dataset, count, training = samples.dataset, len(samples.rows), samples.training
+    stabiliser, note, kept = Stabiliser(samples.intake.sizes), samples.note("stabiliser"), np.arange(count)
+    samples, deadline = replace(samples, motion=samples.motion.clone()), clock.after(STABILISING_SHARE)
+    if noted := note.read():
+        samples.motion.copy_(noted.pop("motion"))
+        stabiliser.load_state_dict(noted)
+    else:
+        stabiliser.fit(*backgrounds(samples))
+        if stabiliser.enabled.any():
+            order = np.concatenate([kept[training:], by_novelty(dataset.labels[samples.rows[:training]])])
+            kept = np.sort(measure_motion(stabiliser, samples, order, deadline))
+        if len(kept) == count:
+            note.write(stabiliser.state_dict() | {"motion": samples.motion})
+    if len(kept) < count:
+        warn_of_thinning("Stabilising", count, len(kept))
+        rows, motion, training = samples.rows[kept], samples.motion[kept], training - count + len(kept)
+        samples = select(dataset, samples.intake, samples.decoded, rows, training, motion, samples.delay)
+    return replace(samples, stabiliser=stabiliser if stabiliser.enabled.any() else None)
+
+
+def calibrate(samples: Samples, settings: Settings, known: Sequence[Camera | None] = ()) -> FoundCameras:
+    """Return each view's camera: the one that is `known`, or else the one that a search by likeness finds."""
+    triangulating, windows = settings.model == TRIANGULATOR, asked_windows(samples.intake.views, settings)
+    searched = [triangulating or window is None for window in windows]  # a regressor needs a camera only to crop by
+    return self_calibrate(samples, known, searched, may_follow=triangulating and settings.crop == "auto")
+
+
+def warn_of_thinning(work: str, wanted: int, kept: int) -> None:
+    log.warning(
+        f"{work} all {wanted} samples would take too much of the time, so they are thinned to {kept}, "
+        "near-duplicates first. Another run goes on from what is cached."
+    )
 
 
 def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> list[View]:
@@ -89,48 +124,49 @@ def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> lis
     return views
 
 
-def steady_samples(
-    intake: Intake, samples: Samples, order: np.ndarray, deadline: float
-) -> tuple[Steadier | None, np.ndarray]:
-    """Learn the backgrounds, if any is static, and fill in the samples' motion. Also return the places to keep."""
-    steadier, note, kept = Steadier(intake.sizes), samples.note("steadying"), order
-    if noted := note.read():
-        samples.motion.copy_(noted.pop("motion"))
-        steadier.load_state_dict(noted)
-    else:
-        steadier.fit(*backgrounds(samples))
-        if steadier.enabled.any():
-            kept = measure_motion(steadier, samples, order, deadline)
-        if len(kept) == len(order):
-            note.write(steadier.state_dict() | {"motion": samples.motion})
-    return steadier if steadier.enabled.any() else None, np.sort(kept)
+def asked_windows(views: tuple[View, ...], settings: Settings) -> list[Tensor | None]:
+    """Return the window that the settings give each view, or None where it is to be found."""
+    crops = settings.crop if isinstance(settings.crop, dict) else {}
+    boxes = {find_name(name, [view.name for view in views], "--crop"): crop for name, crop in crops.items()}
+    windows: list[Tensor | None] = []
+    for place, view in enumerate(views):
+        (height, width), side = view.raw_shape, settings.center_crop
+        centred = ((width - side) // 2, (height - side) // 2, side, side) if side else None
+        if crop := boxes.get(place) or centred or ((0, 0, width, height) if settings.crop == "whole" else None):
+            corner, extent = torch.tensor(crop).view(2, 2)
+            if (corner < 0).any() or (corner + extent > torch.tensor([width, height])).any():
+                raise InputError(f"The crop {crop} does not fit camera {view.name!r}, which is {width}×{height}.")
+        windows.append(box((corner + extent / 2) / view.shrink - 0.5, extent / 2 / view.shrink) if crop else None)
+    return windows
 
 
 def backgrounds(samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the pictures that the steadier learns from, who is present in them, and their labels."""
+    """Return the pictures that the stabiliser learns from, who is present in them, and their labels."""
     pictures, _, present, labels = samples.take(spread_out(torch.arange(samples.training), BACKGROUND_FRAMES))
     return pictures.cpu(), present.cpu(), labels.cpu()
 
 
-def sharpen_steadying(pipeline: Pipeline, samples: Samples) -> None:
-    """Tell the steadier of the lenses that training has found. The pipeline is left on the CPU."""
-    projector, lenses = Projector.of(pipeline.cpu()), torch.full((len(pipeline.blueprint.views), 3, 3), torch.nan)
-    if pipeline.steadier is None:
+def refine_stabiliser(pipeline: Pipeline, samples: Samples) -> None:
+    """Tell the stabiliser of the lenses that training has found. The pipeline is left on the CPU."""
+    views, lenses = pipeline.cpu().config.views, torch.full((len(pipeline.config.views), 3, 3), torch.nan)
+    if pipeline.stabiliser is None:
         return
-    for place, view in enumerate(projector.views):
-        if pipeline.steadier.enabled[place] and (pinhole := projector.pinhole(place)) and pinhole.credible:
-            lenses[place] = view.to_raw.inverse() @ torch.from_numpy(pinhole.intrinsics).float()
+    for place, (view, camera) in enumerate(zip(views, pipeline.cameras(), strict=True)):
+        if pipeline.stabiliser.enabled[place] and camera and camera.credible:
+            lenses[place] = view.to_raw.inverse() @ torch.from_numpy(camera.intrinsics).float()
     if lenses.isfinite().any():
-        pipeline.steadier.learn_lenses(*backgrounds(samples)[:2], lenses)
+        pipeline.stabiliser.learn_lenses(*backgrounds(samples)[:2], lenses)
 
 
-def measure_motion(steadier: Steadier, samples: Samples, order: np.ndarray, deadline: float) -> np.ndarray:
+def measure_motion(stabiliser: Stabiliser, samples: Samples, order: np.ndarray, deadline: float) -> np.ndarray:
     """Fill in the samples' motion in this order, and return the places for which there was time."""
     done, least = 0, len(samples.rows) - samples.training + FEWEST
-    for motion in in_threads(lambda places: steady(steadier, samples.take(torch.from_numpy(places))[0])[0], order):
+    for motion in in_threads(
+        lambda places: camera_motion(stabiliser, samples.take(torch.from_numpy(places))[0])[0], order
+    ):
         samples.motion[order[done : done + len(motion)]] = motion
         done += len(motion)
         if done >= least and time.monotonic() > deadline:
             break
-        progress.report("Steadying", done / len(order))
+        progress.report("Stabilising", done / len(order))
     return order[:done]

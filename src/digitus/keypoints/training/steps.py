@@ -6,11 +6,10 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from digitus.errors import InputError
-from digitus.keypoints.models.network import Lesson, Network
-from digitus.keypoints.preprocess.samples import Samples
-from digitus.keypoints.training.batches import batch_order, with_reviews
-from digitus.keypoints.training.checkpoint import Checkpoint
+from digitus.keypoints.models.network import Losses, Network
+from digitus.keypoints.training.batches import batch_order, with_hard_examples
 from digitus.keypoints.training.optimizers import make_optimizer, remind, set_rates
+from digitus.keypoints.training.state import TrainingState
 
 
 class Objective(nn.Module):
@@ -20,13 +19,14 @@ class Objective(nn.Module):
         super().__init__()
         self.network, self.kind = network, kind
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor) -> Lesson:
+    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor) -> Losses:
         return self.network.loss(pictures, motion, present, labels, self.kind)
 
 
 class Stepper:
-    def __init__(self, network: Network, samples: Samples, checkpoint: Checkpoint, accelerator: Accelerator) -> None:
-        self.settings, self.plan, self.accelerator = checkpoint.record.settings, checkpoint.record.plan, accelerator
+    def __init__(self, state: TrainingState, accelerator: Accelerator) -> None:
+        network, samples = state.pipeline.network, state.samples
+        self.settings, self.plan, self.accelerator = state.record.settings, state.record.plan, accelerator
         device, processes = accelerator.device, accelerator.num_processes
         if self.plan.batch_size < 2 * processes:
             raise InputError(f"{processes} processes need a --batch-size of at least {2 * processes}.")
@@ -35,15 +35,15 @@ class Stepper:
                 layer.to(memory_format=torch.channels_last)
         resident = device.type == "cuda" and samples.store.nbytes < 0.5 * torch.cuda.mem_get_info(device)[0]
         self.samples = samples.to(device) if resident else samples
-        self.count = samples.trained_on(self.settings)
+        self.count = samples.trained_on(self.settings.merge_validation)
         optimizer = make_optimizer(network, self.plan)
-        if checkpoint.optimizer:
-            remind(optimizer, checkpoint.optimizer)
-        if accelerator.scaler is not None and checkpoint.record.scaler:
-            accelerator.scaler.load_state_dict(checkpoint.record.scaler)
+        if state.optimizer:
+            remind(optimizer, state.optimizer)
+        if accelerator.scaler is not None and state.record.scaler:
+            accelerator.scaler.load_state_dict(state.record.scaler)
         self.objective, self.optimizer = accelerator.prepare(Objective(network, self.settings.loss), optimizer)
-        self.totals = checkpoint.extras["totals"].to(device)  # of the loss, the squared error and the steps
-        self.difficulty = checkpoint.extras.get("difficulty", torch.zeros(self.count)).to(self.samples.store.device)
+        self.totals = state.totals = state.totals.to(device)
+        self.difficulty = state.difficulty = state.difficulty.to(self.samples.store.device)
         self.shard = slice(accelerator.process_index, None, processes)  # of every batch
         self.taken = 0
 
@@ -54,8 +54,8 @@ class Stepper:
         (torch.cuda if self.accelerator.device.type == "cuda" else torch.default_generator).manual_seed(int(seed[0]))
         self.optimizer.zero_grad()
         places = batch_order(self.count, self.plan.batch_size, self.settings.seed, step)
-        if self.plan.reviews:
-            places = with_reviews(places, self.difficulty, self.settings.seed, step)
+        if self.plan.mining:
+            places = with_hard_examples(places, self.difficulty, self.settings.seed, step)
         *inputs, labels = self.batch(places[self.shard])
         loss, points, difficulty = self.objective(*inputs, labels)
         self.accelerator.backward(loss)
@@ -64,7 +64,7 @@ class Stepper:
         self.optimizer.step()
         squared_error = (points.detach() - labels).square().nanmean()
         self.totals += torch.stack([loss.detach(), squared_error, torch.ones_like(loss)])
-        if self.plan.reviews:
+        if self.plan.mining:
             self.note_difficulty(places, difficulty)
         self.taken += 1
 

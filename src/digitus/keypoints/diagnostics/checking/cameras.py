@@ -5,17 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.ndimage import median_filter
 
-from digitus.keypoints.calibration.survey import TRUSTED, Footage
 from digitus.keypoints.diagnostics.checking.finding import Finding, some_of
 from digitus.keypoints.geometry.warps import grid, project
 from digitus.keypoints.io.dataset import Dataset
-from digitus.keypoints.models.follower import Follower
+from digitus.keypoints.models.lifter import Lifter
+from digitus.keypoints.preprocess.footage import Footage
 from digitus.keypoints.preprocess.samples import Samples
-from digitus.keypoints.preprocess.splits import spread_out
 from digitus.keypoints.runs.folder import Run
 
 FRAMES = 128  # of each view, on which depth is judged
-MOVED_PIXELS = 1.0  # of the reduced picture; the steadier's own noise is about a tenth
+MOVED_PIXELS = 1.0  # of the reduced picture; the stabiliser's own noise is about a tenth
 SMOOTHED = 5  # frames, so that one frame's slip is not taken for a jump
 ENOUGH_TO_FIND = 300
 
@@ -26,11 +25,11 @@ class Camera:
     def __init__(self, dataset: Dataset, samples: Samples, run: Run, place: int, labels: np.ndarray) -> None:
         self.dataset, self.samples, self.run, self.place = dataset, samples, run, place
         self.labels = labels  # of the whole data set, in step with the frames
-        self.view, self.rig = run.pipeline.blueprint.views[place], run.pipeline.network.rig
+        self.view, self.rig = run.pipeline.config.views[place], run.pipeline.network.rig
         self.positions = dataset.in_time_order(np.arange(len(dataset))).argsort()  # each row's place in time
         self.subject = f"camera {self.view.name}"
         self.places = samples.present[: samples.training, place].nonzero()[:, 0]
-        self.footage = Footage(samples, place, run.pipeline.intake.sizes[place], spread_out(self.places, FRAMES))
+        self.footage = Footage.of(samples, place, FRAMES)
 
     def findings(self) -> Iterator[Finding]:
         if self.rig.likeness[self.place] != 0 or self.rig.found[self.place]:  # or else none was looked for
@@ -44,19 +43,19 @@ class Camera:
             if len(self.places) < ENOUGH_TO_FIND
             else "See that the labels' frame is fixed to this camera, and that the keypoints are in its view."
         )
-        if isinstance(network := self.run.pipeline.network, Follower) and network.chosen[self.place]:
+        if isinstance(network := self.run.pipeline.network, Lifter) and network.chosen[self.place]:
             return Finding("ok", self.subject, "Its pictures are cropped to the keypoints, and are used as such.")
         if not self.rig.found[self.place]:
             text = f"No fixed camera explains it ({likeness}), so the model learns from its whole picture."
             return Finding("warning", self.subject, text, cure)
-        if self.rig.likeness[self.place] <= TRUSTED:
+        if not self.rig.trusted[self.place]:
             text = f"Found, but weakly ({likeness}): it may explain only some of the keypoints."
             return Finding("warning", self.subject, text, f"Look at the labels drawn on it. {cure}")
         return Finding("ok", self.subject, f"Found ({likeness}).")
 
     def movement(self) -> Iterator[Finding]:
-        steadier = self.run.pipeline.steadier
-        if steadier is None or not steadier.enabled[self.place]:
+        stabiliser = self.run.pipeline.stabiliser
+        if stabiliser is None or not stabiliser.enabled[self.place]:
             yield Finding("ok", self.subject, "It is not steadied, so a bump would be neither seen nor undone.")
             return
         places = self.samples.present[:, self.place].nonzero()[:, 0].numpy()

@@ -75,7 +75,7 @@ def read_at_keypoints(camera: Camera, lags: tuple[int, ...]) -> Iterator[tuple[T
     earlier = (camera.positions[samples.rows[footage.places], None] - lags) % len(camera.positions)
     labels = torch.from_numpy(camera.labels[camera.positions.argsort()[earlier]])  # (N, lags, K, 3)
     points = ((labels - samples.centre) / samples.scale).float()
-    pixels = project(rig.windows[camera.place] @ rig.cameras[camera.place], points.nan_to_num())
+    pixels = project(rig.windows[camera.place] @ rig.projections[camera.place], points.nan_to_num())
     dots = box(pixels, 0 * pixels).flatten(1, 2)
     nearness = footage.read(dots, torch.zeros(1, 2), footage.places)[..., 0, 3].view(points.shape[:-1])
     usable = (nearness > 0) & ((pixels > 0) & (pixels < footage.size)).all(-1) & points[..., 0].isfinite()

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from digitus.keypoints.calibration.survey import TRUSTED
 from digitus.keypoints.diagnostics.checking.finding import Finding, counted, some_of
 from digitus.keypoints.geometry.metrics import MILLIMETRES, score
 from digitus.keypoints.io.dataset import Dataset
-from digitus.keypoints.models.faults import Fault
+from digitus.keypoints.models.health import Fault
 from digitus.keypoints.preprocess.labels import absurd
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.runs.folder import Run
@@ -47,7 +46,7 @@ def learning(samples: Samples, run: Run) -> Iterator[Finding]:
     )
     if run.held_out.rmse_mm < LEARNT * guess_mm:
         yield Finding("ok", "model", text)
-    elif (run.pipeline.network.rig.likeness > TRUSTED).any():
+    elif run.pipeline.network.rig.trusted.any():
         yield Finding("ok", "model", f"{text} A camera shows that the labels fit the frames, so it only needs time.")
     else:
         cure = "Train for longer. If that does not help, see that each row's labels belong to its frames."
@@ -67,13 +66,13 @@ def misfits(dataset: Dataset, samples: Samples, run: Run, seconds: float) -> Ite
     order = torch.from_numpy(np.random.default_rng(0).permutation(len(samples.rows)))
     for places in order.split(BATCH):
         pictures, _, present, labels = samples.take(places)
-        answer = run.pipeline.answer(pictures, present)
+        answer = run.pipeline.predict(pictures, present)
         errors.append((answer.points - labels * samples.scale - samples.centre).norm(dim=-1))
         sigmas.append(answer.sigma.norm(dim=-1))
         faults.append(answer.faults)
         if time.monotonic() > deadline:
             break
-    for view, codes in zip(run.pipeline.blueprint.views, torch.cat(faults).T, strict=True):
+    for view, codes in zip(run.pipeline.config.views, torch.cat(faults).T, strict=True):
         for fault, (what, cure) in FAULTS.items():
             if rows := sorted(samples.rows[order[(codes & fault).nonzero()[:, 0]].numpy()]):
                 ids = some_of([dataset.ids[row] for row in rows])

@@ -23,7 +23,11 @@ from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.splits import spread_out
 from digitus.keypoints.runs.folder import Run
-from digitus.keypoints.training.train import train
+from digitus.keypoints.training.loop import Trained, fit
+from digitus.keypoints.training.preparation import calibrate, decode, stabilise, synchronise
+from digitus.keypoints.training.session import clock_for, hardware_for
+from digitus.keypoints.training.settings import Settings, resolve
+from digitus.keypoints.training.state import initialise
 
 MOST_ROWS = 4096
 STRETCHES = 32  # of successive rows, in which a delay shows, taken from a larger set
@@ -42,30 +46,34 @@ class Trial:
 
 
 def try_training(scan: Scan, label_unit: str, deadline: float) -> Trial:
-    dataset, trial = part_to_try(scan), Trial()
-    seconds = max(deadline - time.monotonic(), 1)
-
-    def keep(samples: Samples, run: Run) -> None:
-        assert run.held_out is not None
-        trial.sheet = draw_labels(dataset, samples, run)
-        text = (
-            f"This is a trial of under {seconds:.0f} s, from scratch, on {len(samples.rows):,} of the "
-            f"{len(scan.dataset):,} samples. "
-            "A full run does better."
-        )
-        spare = min(deadline - time.monotonic() - 1, JUDGING_SHARE * seconds)
-        trial.findings = [Finding("ok", "model", text), *findings(dataset, samples, run, spare, thorough=True)]
-        trial.samples, trial.cameras = len(samples.rows), run.cameras()
-        trial.rmse_mm, trial.mean_rmse_mm = run.held_out.rmse_mm, error_of_the_mean(samples, run)
-
+    dataset, seconds = part_to_try(scan), max(deadline - time.monotonic(), 1)
+    settings = resolve({"minutes": (1 - JUDGING_SHARE) * seconds / 60, "label_unit": label_unit, "pretrained": False})
     # Its own cache, since frames that are dropped here for being bad must stop a real run.
     with tempfile.TemporaryDirectory(prefix="digitus-") as folder, cache_in(Path(folder)), quiet_training():
-        minutes = (1 - JUDGING_SHARE) * seconds / 60
         try:
-            train(dataset, Path(folder, "run"), keep=keep, minutes=minutes, label_unit=label_unit, pretrained=False)
+            trained = train_briefly(dataset, settings, Path(folder))
         except InputError as error:
-            trial.findings = [Finding("error", "model", "Training cannot start.", str(error))]
-    return trial
+            return Trial([Finding("error", "model", "Training cannot start.", str(error))])
+        samples, run = trained.samples, trained.run
+        assert run.held_out is not None
+        sheet = draw_labels(dataset, samples, run)
+        text = (
+            f"This is a trial of under {seconds:.0f} s, from scratch, on {len(samples.rows):,} of the "
+            f"{len(scan.dataset):,} samples. A full run does better."
+        )
+        spare = min(deadline - time.monotonic() - 1, JUDGING_SHARE * seconds)
+        found = [Finding("ok", "model", text), *findings(dataset, samples, run, spare, thorough=True)]
+        errors = run.held_out.rmse_mm, error_of_the_mean(samples, run)
+        return Trial(found, len(samples.rows), *errors, run.cameras(), sheet)
+
+
+def train_briefly(dataset: Dataset, settings: Settings, folder: Path) -> Trained:
+    """Go through the stages of `train`, short of saving a run and reporting on it."""
+    clock = clock_for(settings, time.monotonic())
+    with hardware_for(settings) as accelerator:
+        samples = stabilise(synchronise(decode(dataset, settings, clock), settings), settings, clock)
+        state = initialise(samples, calibrate(samples, settings), settings, accelerator, clock)
+        return fit(state, accelerator, folder, clock)
 
 
 def part_to_try(scan: Scan) -> Dataset:
@@ -81,7 +89,7 @@ def draw_labels(dataset: Dataset, samples: Samples, run: Run) -> Image.Image:
     """Draw the labels, as training takes them, on every view of a few of the most complete samples."""
     labels = (samples.labels * samples.scale + samples.centre).numpy()
     gaps = (~samples.present).sum(1).numpy() + np.isnan(labels).any((1, 2))
-    names, strips = [view.name for view in run.pipeline.blueprint.views], []
+    names, strips = [view.name for view in run.pipeline.config.views], []
     for place in spread_out(np.flatnonzero(gaps == gaps.min()), SHOWN):
         row = samples.rows[place]
         canvases = canvases_of(run.pipeline, dataset.read(row, names))

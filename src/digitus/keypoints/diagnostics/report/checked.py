@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from digitus.keypoints.geometry.metrics import MILLIMETRES, distances_mm
-from digitus.keypoints.models.pipeline import Answer
+from digitus.keypoints.models.pipeline import PipelineOutput
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.runs.folder import Run
 
@@ -27,7 +27,7 @@ class Checked:
     mean: np.ndarray  # (K, 3), of the training labels
 
     @classmethod
-    def of(cls, run: Run, samples: Samples, ids: list[str], answer: Answer) -> Checked:
+    def of(cls, run: Run, samples: Samples, ids: list[str], answer: PipelineOutput) -> Checked:
         """Take the ids of the whole data set."""
         labels, first = (samples.labels * samples.scale + samples.centre).numpy(), samples.training
         points, sigma, used = (tensor.cpu().numpy() for tensor in (answer.points, answer.sigma, answer.used))

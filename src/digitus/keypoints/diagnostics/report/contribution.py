@@ -16,11 +16,6 @@ MOST = 64
 PICTURES = 64  # in one batch
 
 
-def allowance(views: int, seconds_a_sample: float) -> float:
-    """Return how long `leave_out` takes at most, for a model this fast."""
-    return max(SECONDS, FEWEST * views * seconds_a_sample) if views > 1 else 0.0
-
-
 def fair_draw(checked: Checked) -> list[int]:
     """Return samples that are chosen without regard to their error, so that any leading part is fair too."""
     return [int(number) for number in np.random.default_rng(0).permutation(np.sort(checked.ranked))[:MOST]]
@@ -47,7 +42,7 @@ def leave_out(checked: Checked, numbers: Sequence[int]) -> dict[int, np.ma.Maske
         if start >= FEWEST and began + took > deadline:
             break
         pictures, _, present = checked.take(some)
-        answer = checked.run.pipeline.answer(
+        answer = checked.run.pipeline.predict(
             pictures.repeat_interleave(views, 0), (present[:, None] & others).flatten(0, 1)
         )
         points = answer.points.unflatten(0, (-1, views)).numpy()

@@ -76,9 +76,9 @@ def cameras(checked: Checked, pinholes: Mapping[str, Pinhole]) -> list[Figures]:
     """Add to the run's own description of each camera. Pixels are those of the raw frames."""
     pipeline, rows = checked.run.pipeline, []
     projector, samples = Projector.of(pipeline), checked.samples
-    for place, (view, described) in enumerate(zip(pipeline.blueprint.views, checked.run.cameras(), strict=True)):
+    for place, (view, described) in enumerate(zip(pipeline.config.views, checked.run.cameras(), strict=True)):
         row = described | {"view": view, "pinhole": pinholes.get(view.name)}
-        row["follows"] = projector.follower is not None and bool(projector.follower.chosen[place])
+        row["follows"] = projector.lifter is not None and bool(projector.lifter.chosen[place])
         present = samples.present[:, place]
         if described["steadied"] and present.any():
             middle = pipeline.network.rig.windows[place, None, :2, 2]

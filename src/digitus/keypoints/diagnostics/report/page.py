@@ -24,10 +24,11 @@ from digitus.keypoints.diagnostics.report import contribution, gallery, measures
 from digitus.keypoints.diagnostics.report.checked import Checked
 from digitus.keypoints.inference.opencv import pinholes, write_cameras
 from digitus.keypoints.io.dataset import Dataset
-from digitus.keypoints.models.pipeline import OWN, Answer, Blueprint
+from digitus.keypoints.models.pipeline import OWN, ModelConfig, PipelineOutput
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.runs.folder import OPENCV, REPORT, Run
 from digitus.keypoints.training.checkpoint import Record
+from digitus.keypoints.training.clock import Reserve
 from digitus.keypoints.training.settings import Settings, resolve
 
 PAGE_SECONDS, VIEW_SECONDS = 0.4, 0.1  # for all that does not run the model: once, and for each view
@@ -37,13 +38,13 @@ LETTERS = 600  # of any one text, so that no name can swell the file
 log = logging.getLogger(__name__)
 
 
-def report_seconds(views: int, seconds_a_sample: float) -> float:
+def report_reserve(views: int) -> Reserve:
     """Return the time to set aside for `write_extras`."""
-    predicting = LABEL_SECONDS + BATCH * seconds_a_sample + contribution.allowance(views, seconds_a_sample)
-    return PAGE_SECONDS + views * VIEW_SECONDS + predicting
+    seconds = PAGE_SECONDS + views * VIEW_SECONDS + LABEL_SECONDS + contribution.SECONDS * (views > 1)
+    return Reserve(seconds, BATCH + contribution.FEWEST * views)
 
 
-def write_extras(run: Run, record: Record, dataset: Dataset, samples: Samples, answer: Answer) -> None:
+def write_extras(run: Run, record: Record, dataset: Dataset, samples: Samples, answer: PipelineOutput) -> None:
     """Add to a saved run. `answer` is the model's for the samples that follow the training ones."""
     found: dict[str, Pinhole] = {}
     with dispensable(run.folder / OPENCV) as path:
@@ -75,10 +76,10 @@ def contents(checked: Checked, record: Record, dataset: Dataset, found: Mapping[
         "source": "/".join(dataset.source.resolve().parts[-2:]),
         "version": version("digitus"),
         "run": run,
-        "blueprint": run.pipeline.blueprint,
+        "config": run.pipeline.config,
         "parameters": sum(weights.numel() for weights in run.pipeline.parameters()),
-        "origin": origin(run.pipeline.blueprint, settings),
-        "trained": checked.samples.trained_on(settings),
+        "origin": origin(run.pipeline.config, settings),
+        "trained": checked.samples.trained_on(settings.merge_validation),
         "merged": settings.merge_validation,
         "last": record.history[-1],
         "headline": headline,
@@ -101,11 +102,11 @@ def attempted_findings(checked: Checked, dataset: Dataset) -> list[Finding]:
         return [Finding("error", "checks", f"They failed with {error!r}.", "See what digitus check says of the data.")]
 
 
-def origin(blueprint: Blueprint, settings: Settings) -> str:
+def origin(config: ModelConfig, settings: Settings) -> str:
     """Say what the weights started from."""
-    if blueprint.widths:
-        return "scratch" if blueprint.widths.glance else "a pretrained ResNet-18"
-    return "your module" if blueprint.model == OWN else "pretrained weights" if settings.pretrained else "scratch"
+    if config.architecture:
+        return "scratch" if config.architecture.trunk else "a pretrained ResNet-18"
+    return "your module" if config.model == OWN else "pretrained weights" if settings.pretrained else "scratch"
 
 
 def render(values: Mapping[str, Any]) -> str:

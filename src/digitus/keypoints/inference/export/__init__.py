@@ -55,17 +55,17 @@ def export(run: str | PathLike[str] | Run, out: str | PathLike[str], overwrite: 
 
 
 def describe(run: Run) -> dict[str, str]:
-    blueprint = run.pipeline.blueprint
-    cameras = [view.name for view in blueprint.views]
+    config = run.pipeline.config
+    cameras = [view.name for view in config.views]
     inputs = {
         given.name: {"kind": given.kind, "cameras": [cameras[place] for place in given.places]}
-        for given in inputs_of(blueprint.views)
+        for given in inputs_of(config.views)
     }
     return {
         "format": str(FORMAT),
-        "model": blueprint.model,
+        "model": config.model,
         "cameras": json.dumps(cameras),
-        "keypoints": json.dumps(blueprint.keypoints),
+        "keypoints": json.dumps(config.keypoints),
         "inputs": json.dumps(inputs),
         "unit": run.label_unit,
         "colour_order": "RGB",

@@ -12,7 +12,7 @@ from digitus.keypoints.inference.export.graph import OUTPUTS
 from digitus.keypoints.inference.export.inputs import feed
 from digitus.keypoints.inference.predictor import Model
 from digitus.keypoints.io.dataset import Frame
-from digitus.keypoints.models.faults import CameraWarning
+from digitus.keypoints.models.health import CameraWarning
 from digitus.keypoints.preprocess.view import View
 from digitus.keypoints.runs.folder import Run
 
@@ -27,7 +27,7 @@ class ExportError(RuntimeError):
 
 def check(content: bytes, run: Run) -> float:
     """Return the largest distance in mm between the two's points, for a batch and for each of its samples alone."""
-    views, model = run.pipeline.blueprint.views, Model(run)
+    views, model = run.pipeline.config.views, Model(run)
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     samples, millimetres, worst = trial_samples(run), MILLIMETRES[run.label_unit], 0.0
 
@@ -58,7 +58,7 @@ def check(content: bytes, run: Run) -> float:
 
 def trial_samples(run: Run) -> list[list[Frame]]:
     """Return the samples that the run kept, and the first again: as BGR, in another depth unit, and less a camera."""
-    views, rng = run.pipeline.blueprint.views, np.random.default_rng(0)
+    views, rng = run.pipeline.config.views, np.random.default_rng(0)
     samples = run.examples() or [[draw(view, rng) for view in views] for _ in range(DRAWN)]
     first = samples[0]
     samples.append([frame._replace(rgb=frame.rgb[..., ::-1]) if frame.rgb is not None else frame for frame in first])

@@ -33,7 +33,7 @@ class OneSample(nn.Module):
         self.pipeline = pipeline
 
     def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
-        views = self.pipeline.blueprint.views
+        views = self.pipeline.config.views
         frames: dict[str, dict[int, Tensor]] = {"rgb": {}, "depth": {}}
         for given, array in zip(inputs_of(views), arrays, strict=True):
             frames[given.kind].update(
@@ -41,15 +41,14 @@ class OneSample(nn.Module):
             )
         places, leading = range(len(views)), frames["depth"] | frames["rgb"]
         present = torch.stack([(leading[place][:, ::ROWS_APART] > 0).float().max() for place in places]) > 0
-        if self.pipeline.lookout is not None:  # all black may as well be covered lenses, which the lookout answers
-            present = present | ~present.any()
+        present = present | ~present.any()  # all black may as well be covered lenses, which the health checks answer
         rgb, depth = ([frames[kind].get(place) for place in places] for kind in ("rgb", "depth"))
         answer = self.pipeline(rgb, depth, present[None])
         return tuple(getattr(answer, name)[0] for name in OUTPUTS)
 
 
 def convert(pipeline: Pipeline) -> onnx.ModelProto:
-    views = pipeline.blueprint.views
+    views = pipeline.config.views
     blank = feed(views, [[Frame(None, None)] * len(views)])
     example = tuple(torch.from_numpy(array[0]).float() for array in blank.values())
     with quietly(), torch.no_grad():

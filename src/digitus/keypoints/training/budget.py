@@ -11,7 +11,7 @@ from digitus.keypoints.training.settings import Settings
 
 DEFAULT_STEPS = 4000
 AMPLE = 16 * DEFAULT_STEPS  # samples, for which the usual rates are meant
-MOST_HASTE = 2.7
+MOST_LR_SCALE = 2.7
 
 # On two cores that multiply matrices at this many FLOP/s, a sample takes the usual model these seconds.
 USUAL_SPEED = 180e9
@@ -20,9 +20,9 @@ SAMPLE_SECONDS, VIEW_SECONDS = 2.5e-3, 1.7e-3
 
 @dataclass(frozen=True)
 class Size:
-    side: int  # of the glance's pictures
-    glance: tuple[int, ...]  # these two are those of `Widths`
-    close_up: tuple[int, ...]
+    side: int  # of the heatmap network's pictures
+    trunk: tuple[int, ...]  # these two are channels
+    refiner: tuple[int, ...]
 
 
 USUAL = Size(96, (32, 64, 96), (32, 64))
@@ -35,7 +35,7 @@ SIZES = {  # by the fewest samples at which each is worth its cost
 
 
 @dataclass(frozen=True)
-class Allowance:
+class ComputeBudget:
     samples: float  # that the usual model would get through
     timed: bool  # or else the steps are counted, and a smaller model would get no more of them
 
@@ -44,16 +44,18 @@ class Allowance:
         return SIZES[max(least for least in SIZES if least <= self.samples)] if self.timed else USUAL
 
     @property
-    def haste(self) -> float:
+    def lr_scale(self) -> float:
         """The factor on the learning rate. Few steps must be long ones."""
-        return min(max((AMPLE / max(self.samples, 1)) ** 0.45, 1), MOST_HASTE) if self.timed else 1
+        return min(max((AMPLE / max(self.samples, 1)) ** 0.45, 1), MOST_LR_SCALE) if self.timed else 1
 
 
-def allow(settings: Settings, samples: int, views: int, clock: Clock, accelerator: Accelerator) -> Allowance:
+def compute_budget(
+    settings: Settings, samples: int, views: int, clock: Clock, accelerator: Accelerator
+) -> ComputeBudget:
     """Return what is left for training on this many samples."""
     if not clock.timed:
-        return Allowance(settings.epochs * samples if settings.epochs else AMPLE, False)
+        return ComputeBudget(settings.epochs * samples if settings.epochs else AMPLE, False)
     # Half of a step is small operations, so it gains much less than large products do.
     pace = accelerator.num_processes * (product_speed(accelerator) / USUAL_SPEED) ** 0.5
     seconds = max(clock.deadline() - time.monotonic(), 0)
-    return Allowance(pace * seconds / (SAMPLE_SECONDS + views * VIEW_SECONDS), True)
+    return ComputeBudget(pace * seconds / (SAMPLE_SECONDS + views * VIEW_SECONDS), True)

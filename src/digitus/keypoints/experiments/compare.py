@@ -5,7 +5,6 @@ import logging
 import math
 import os
 import statistics
-import time
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -15,15 +14,13 @@ from urllib.parse import quote
 from digitus import grid
 from digitus.errors import DivergedError, InputError
 from digitus.files import atomic
-from digitus.keypoints.calibration.survey import survey
+from digitus.keypoints.api import train
 from digitus.keypoints.geometry.metrics import best_check
 from digitus.keypoints.io.layouts import open_dataset
-from digitus.keypoints.training.clock import Clock
-from digitus.keypoints.training.plan import choose_transforms
-from digitus.keypoints.training.preparation import prepare
+from digitus.keypoints.runs.folder import DESCRIPTION
+from digitus.keypoints.training.preparation import calibrate, decode, stabilise, synchronise
 from digitus.keypoints.training.settings import Settings, merge, read_config, resolve
-from digitus.keypoints.training.start import require_workable
-from digitus.keypoints.training.train import train
+from digitus.keypoints.training.state import require_workable
 from digitus.outputs import check_output, note_written
 from digitus.plots import plot_curves
 from digitus.tables import write_csv
@@ -85,8 +82,7 @@ def compare(
     trials: list[Trial] = []
     for combination, settings in zip(combinations, cells, strict=True):
         if settings.minutes:  # or the first run would pay for filling the cache, and the others would not
-            intake, _, samples = prepare(dataset, settings, Clock(time.monotonic()))
-            survey(samples, intake, settings, choose_transforms(settings))
+            calibrate(stabilise(synchronise(decode(dataset, settings), settings), settings), settings)
         histories: list[History] = []
         for seed in range(settings.seed, settings.seed + seeds):
             name = grid.describe(combination | {"seed": seed})
@@ -108,8 +104,10 @@ def attempt(data: Path, folder: Path, options: dict[str, Any], digest: str) -> H
     marker, what = folder / "diverged.json", json.dumps([digest, options])
     if marker.exists() and marker.read_text() == what:
         return []
+    afresh = marker.exists() and not (folder / DESCRIPTION).exists()  # what diverged in another way is of no use
+    marker.unlink(missing_ok=True)
     try:
-        return train(data, folder, resume=True, **options).history()
+        return train(data, folder, resume=not afresh, overwrite=afresh, **options).history()
     except DivergedError as error:
         log.warning(str(error))
         with atomic(marker) as scratch:

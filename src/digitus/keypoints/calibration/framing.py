@@ -1,9 +1,18 @@
 """A camera that follows its subject: each picture is cropped to a box around the keypoints."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from digitus.keypoints.calibration.likeness import CAMERA_FRAMES, likeness
+
+
+@dataclass(frozen=True)
+class Framing:
+    view: int
+    axes: Tensor  # (3, 3): the picture's right, its down, and ahead, in the labels' frame
+    zoom: Tensor  # (3,), from the box around the keypoints to the picture
 
 
 def framed(points: Tensor, axes: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,15 +9,14 @@ import numpy as np
 
 from digitus.errors import InputError
 from digitus.files import atomic
-from digitus.keypoints.demo_scene import write_scene
+from digitus.keypoints.api import predict, train
 from digitus.keypoints.diagnostics.canvases import canvases_of
 from digitus.keypoints.diagnostics.drawing import Strip, draw_sheet
+from digitus.keypoints.experiments.scene import write_scene
 from digitus.keypoints.geometry.metrics import Score, distances_mm, score
-from digitus.keypoints.inference.batch import predict
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.runs.folder import Run
-from digitus.keypoints.training.train import train
 
 TRAIN, TEST, SIDE = 1000, 100, 128
 

@@ -3,16 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from digitus.keypoints.geometry.warps import lift
-from digitus.keypoints.models.agreement import vote
-from digitus.keypoints.models.fusion import Sightings
+from digitus.keypoints.models.health import cross_check
 
 
-def sightings_of(points):
+def observations_of(points):
     """Return three random planes through each view's own points (V, K, 3), each sure to a hundredth."""
     normals = torch.linalg.qr(torch.randn(*points.shape, 3))[0]
     planes = lift(normals)
     planes[..., 3] = -(normals * points[:, :, None]).sum(-1)
-    return Sightings(planes[None], torch.full((1, *points.shape), 0.01).log())
+    return planes[None], torch.full((1, *points.shape), 0.01).log()
 
 
 @given(st.integers(2, 8), st.integers(1, 9), st.data())
@@ -20,7 +19,7 @@ def test_a_minority_is_outvoted_and_equal_parties_are_disputed(views, keypoints,
     torch.manual_seed(views * keypoints)
     wrong = torch.tensor(data.draw(st.permutations(range(views)))) < data.draw(st.integers(0, views // 2))
     points = torch.randn(keypoints, 3) + 0.01 * torch.randn(views, keypoints, 3) + wrong[:, None, None]
-    votes = vote(sightings_of(points), torch.ones(1, views, dtype=torch.bool))
+    votes = cross_check(*observations_of(points), torch.ones(1, views, dtype=torch.bool))
     tied = 2 * int(wrong.sum()) == views
     assert votes.outvoted[0].tolist() == (wrong & (not tied)).tolist()
     assert votes.disputed[0].tolist() == [tied] * views
@@ -30,12 +29,12 @@ def test_a_minority_is_outvoted_and_equal_parties_are_disputed(views, keypoints,
 def test_a_view_that_is_not_counted_has_no_vote():
     points = torch.zeros(3, 4, 3)
     points[2] = 1
-    votes = vote(sightings_of(points), torch.tensor([[True, True, False]]))
+    votes = cross_check(*observations_of(points), torch.tensor([[True, True, False]]))
     assert not (votes.outvoted | votes.disputed).any()
 
 
 def test_one_keypoint_that_a_view_has_missed_is_no_case_against_it():
     points = torch.zeros(3, 4, 3)
     points[2, 0] = 5
-    votes = vote(sightings_of(points), torch.ones(1, 3, dtype=torch.bool))
+    votes = cross_check(*observations_of(points), torch.ones(1, 3, dtype=torch.bool))
     assert not (votes.outvoted | votes.disputed).any()

@@ -1,0 +1,98 @@
+"""The commands that span several stages, each as the list of those stages. Any stage can be called alone.
+
+`check`, `evaluate`, `export`, `cameras` and `load` are one stage each, and live with it.
+"""
+
+import time
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from digitus.errors import InputError
+from digitus.keypoints.diagnostics.overlay import require_vacant, write_overlays
+from digitus.keypoints.diagnostics.report.page import report_reserve, write_extras
+from digitus.keypoints.inference.batch import apply
+from digitus.keypoints.inference.predictor import Prediction
+from digitus.keypoints.io.dataset import Dataset
+from digitus.keypoints.io.layouts import open_dataset
+from digitus.keypoints.io.predictions import write_predictions
+from digitus.keypoints.runs.folder import Run, claimed, is_finished, open_run
+from digitus.keypoints.training import session
+from digitus.keypoints.training.loop import fit
+from digitus.keypoints.training.preparation import calibrate, decode, stabilise, synchronise
+from digitus.keypoints.training.state import TrainingState, initialise
+from digitus.outputs import check_output
+
+
+def train(
+    data: str | PathLike[str] | Dataset,
+    out: str | PathLike[str],
+    *,
+    config: str | PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    started: float | None = None,
+    **options: Any,
+) -> Run:
+    """Train a model on `data` and save it in the folder `out`.
+
+    `options` are those of `Settings`, and go over those of the TOML file `config`. `model` may be an `nn.Module`,
+    of which a copy is trained. `minutes` count from `started` (of `time.monotonic`), or from now.
+    """
+    started, folder = started or time.monotonic(), Path(out)
+    if resume and overwrite:
+        raise InputError("--resume keeps a run, and --overwrite replaces it. Give one of them.")
+    options, module = session.gather_options(config, options)
+    if resume and is_finished(folder):
+        return session.finished(folder, training_data(data), options, module)
+    settings = session.settings_for(options, folder if resume else None)
+    clock = session.clock_for(settings, started)
+    with session.hardware_for(settings) as accelerator, ExitStack() as claim:
+        dataset = training_data(data)
+
+        def begin() -> TrainingState:
+            claim.enter_context(claimed(folder, overwrite, resume))
+            if resume and (state := session.resume_from(folder, dataset, settings, module)):
+                return state
+            samples = decode(dataset, settings, clock)
+            samples = synchronise(samples, settings)
+            samples = stabilise(samples, settings, clock)
+            cameras = calibrate(samples, settings)
+            return initialise(samples, cameras, settings, accelerator, clock, module)
+
+        state = session.shared_state(begin, accelerator, dataset, folder, module)
+        trained = fit(state, accelerator, folder, clock, report_reserve(len(state.record.config.views)))
+        if trained.held_out is not None:  # in the first process
+            session.save(trained)
+            write_extras(trained.run, trained.record, dataset, trained.samples, trained.held_out)
+        accelerator.wait_for_everyone()
+        return trained.run
+
+
+def training_data(data: str | PathLike[str] | Dataset) -> Dataset:
+    return data if isinstance(data, Dataset) else open_dataset(Path(data), "train")
+
+
+def predict(
+    run: str | PathLike[str] | Run,
+    data: str | PathLike[str],
+    out: str | PathLike[str],
+    uncertainty: bool = False,
+    overlay: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> Prediction:
+    """Write a row of points for each sample: the Kaggle submission for the course's layouts, and else a table.
+
+    `overlay` is a new or empty folder, which gets a picture of each sample's frames with its points drawn on them.
+    """
+    if overlay is not None:
+        require_vacant(Path(overlay), Path(out))
+    opened, dataset = run if isinstance(run, Run) else open_run(Path(run)), open_dataset(Path(data), "test")
+    check_output(Path(out), [dataset.source], overwrite)
+    seen, _ = apply(opened, dataset)
+    keypoints = opened.pipeline.config.keypoints
+    write_predictions(Path(out), dataset, keypoints, seen.points, seen.sigma if uncertainty else None)
+    if overlay is not None:
+        write_overlays(Path(overlay), opened, dataset, seen)
+    return seen

@@ -1,0 +1,1 @@
+"""Commands that are made of other commands: the demo, and a grid of runs."""
