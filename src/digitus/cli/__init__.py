@@ -6,6 +6,7 @@ import typer
 
 from digitus.cli import digits, keypoints
 from digitus.cli.console import showing_progress, tolerate_any_text
+from digitus.cli.memory import keep_freed_memory
 from digitus.errors import InputError, StoppedError
 
 app = typer.Typer(
@@ -22,6 +23,7 @@ app.add_typer(digits.app, name="digits")
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one message and status 2."""
     tolerate_any_text()
+    keep_freed_memory()
     try:
         with showing_progress():
             app(arguments, prog_name="digitus")

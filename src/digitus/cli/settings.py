@@ -1,37 +1,37 @@
-"""The options that the keypoint `train` and `compare` share. The library validates them, and knows their defaults."""
+"""The options that the keypoint `train` and `compare` share, made from `Settings`, which validates them."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from types import NoneType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-OPTIONS: dict[str, tuple[type, str]] = {
-    "minutes": (float, "Wall time for a whole run."),
-    "epochs": (int, "Passes over the training samples. With neither, a run takes 4000 steps."),
-    "seed": (int, "For the weights, the batches and the augmentation."),
-    "device": (str, "auto, cpu, cuda or cuda:N."),
-    "label_unit": (str, "m (the default), cm or mm. It affects only how errors are printed."),
-    "config": (Path, "A TOML file of these settings, such as a run's settings.toml. Options go over it."),
-    "recipe": (str, "default, or baseline: a ResNet-50 from scratch."),
-    "model": (str, "triangulator (the default), small, or any of timm's names."),
-    "pretrained": (bool, "Start from downloaded weights. By default, only where the data calls for them."),
-    "optimizer": (str, "muon, adam, adamw, sgd, adagrad or rmsprop."),
-    "lr": (float, "The peak learning rate."),
-    "momentum": (float, "For all optimisers but adagrad."),
-    "schedule": (str, "linear (the default), cosine or constant."),
-    "batch_size": (int, "Samples in a step, over all processes."),
-    "loss": (str, "distance (the default), mse, l1 or huber."),
-    "target": (str, "What a regressor outputs: scaled (the default) or mm."),
-    "clip": (str, "The largest gradient norm, or none."),
-    "views": (str, "The cameras to use, as in top,left."),
-    "inputs": (str, "both (the default), rgb or depth."),
-    "steady": (bool, "Undo bumps of the cameras. On by default."),
-    "crop": (str, "auto (the default), whole, or camera=x:y:width:height,… in raw pixels."),
-    "center_crop": (int, "The side of a central square, in raw pixels."),
-    "resize": (int, "The side of the square that the network sees."),
-    "flip": (bool, "Mirror half of the training pictures."),
-    "grey": (bool, "Turn colour to grey."),
-    "contrast": (str, "A range of factors, as in 0.7:0.8, or none."),
-    "delay": (float, "Frames by which the labels are late. By default it is measured."),
-    "split": (str, "Hold out blocks (of time, or whole groups; the default) or random samples."),
-    "merge_validation": (bool, "Train on the held-out samples too."),
-    "mixed_precision": (bool, "Use it where the hardware has it. On by default."),
-    "tensorboard": (bool, "Write the history for TensorBoard too."),
+from pydantic.fields import FieldInfo
+
+from digitus.keypoints.training.settings import Settings
+
+
+def alternatives(annotation: Any) -> Iterator[Any]:
+    """Yield each type that an annotation allows, and each value of a `Literal`."""
+    if (origin := get_origin(annotation)) is Annotated:
+        yield from alternatives(get_args(annotation)[0])
+    elif origin in (Union, Literal):
+        for part in get_args(annotation):
+            yield from alternatives(part)
+    elif annotation is not NoneType:
+        yield annotation
+
+
+def option_of(setting: FieldInfo) -> tuple[type, str]:
+    """Return the type that a setting is parsed as, and its help. Text is left for `Settings` to read."""
+    kinds, text = list(alternatives(setting.annotation)), setting.description
+    if all(isinstance(kind, str) for kind in kinds):
+        text = f"{text} One of {', '.join(kinds)}."
+    if setting.default not in (None, False):
+        text = f"{text} [default: {'on' if setting.default is True else setting.default}]"
+    takes_none = setting.default is not None and NoneType in get_args(setting.annotation)  # as in --clip none
+    return kinds[0] if kinds[0] in (int, float, bool) and not takes_none else str, str(text)
+
+
+OPTIONS = {"config": (Path, "A TOML file of these settings, such as a run's settings.toml. Options go over it.")} | {
+    name: option_of(setting) for name, setting in Settings.model_fields.items()
 }

@@ -11,16 +11,14 @@ from digitus import InputError
 from digitus.files import cache_folder
 from digitus.keypoints.diagnostics.checking import check, scan, trial
 from digitus.keypoints.io.layouts import open_dataset
+from digitus.keypoints.training.settings import resolve
 
 UNHURRIED = 60  # minutes, so that no result here depends on the clock
 
 
 @pytest.fixture(autouse=True)
 def one_epoch(monkeypatch):
-    def train(*arguments, minutes, **options):
-        return digitus.train(*arguments, epochs=1, device="cpu", **options)
-
-    monkeypatch.setattr(trial, "train", train)
+    monkeypatch.setattr(trial, "resolve", lambda options: resolve(options | {"minutes": None, "epochs": 1}))
 
 
 @pytest.fixture

@@ -110,9 +110,8 @@ def cropped(scene, tmp_path_factory):
 
 @pytest.fixture
 def followed(cropped, monkeypatch):
-    monkeypatch.setattr(
-        self_calibration, "LIKENESS", self_calibration.LikenessConfig(found=1)
-    )  # with four keypoints, a fixed camera explains these crops just as well
+    # With four keypoints, a fixed camera explains these crops just as well.
+    monkeypatch.setattr(self_calibration, "LIKENESS", self_calibration.LikenessConfig(found=1))
     return cropped
 
 

@@ -1,10 +1,8 @@
 """Which device a run uses, and at which precision."""
 
 import atexit
-import ctypes
 import logging
 import os
-import platform
 import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +10,10 @@ from datetime import timedelta
 
 import torch
 from accelerate import Accelerator
-from accelerate.state import AcceleratorState
+from accelerate.state import AcceleratorState, GradientState, PartialState
 from accelerate.utils import DistributedDataParallelKwargs, InitProcessGroupKwargs
 
 from digitus.errors import InputError
-
-TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # glibc's names for these options
 
 log = logging.getLogger(__name__)
 
@@ -81,9 +77,6 @@ def product_speed(accelerator: Accelerator, side: int = 512) -> float:
 @contextmanager
 def accelerated(device: torch.device, precision: str) -> Iterator[Accelerator]:
     """Yield an accelerator, and leave the process's threads, its random state and accelerate's state as they were."""
-    if platform.libc_ver()[0] == "glibc":  # else every step hands its memory back, and faults it in again
-        ctypes.CDLL(None).mallopt(MMAP_THRESHOLD, 32 << 20)
-        ctypes.CDLL(None).mallopt(TRIM_THRESHOLD, 512 << 20)
     if device.index is not None:
         torch.cuda.set_device(device)
     threads = torch.get_num_threads()
@@ -91,7 +84,12 @@ def accelerated(device: torch.device, precision: str) -> Iterator[Accelerator]:
         DistributedDataParallelKwargs(find_unused_parameters=True),  # such as the cameras, in a regressor
         InitProcessGroupKwargs(timeout=timedelta(hours=6)),  # the others wait while one decodes
     ]
+    # Accelerate keeps one state for the whole process, which would hold us to the caller's choices, and them to ours.
+    shared = [kind._shared_state for kind in (PartialState, AcceleratorState, GradientState)]
+    callers = [dict(state) for state in shared]
     try:
+        for state in shared:
+            state.clear()
         accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision=precision, kwargs_handlers=handlers)
         if accelerator.num_processes > 1:
             atexit.register(leave_group)
@@ -99,7 +97,9 @@ def accelerated(device: torch.device, precision: str) -> Iterator[Accelerator]:
             yield accelerator
     finally:
         torch.set_num_threads(threads)
-        AcceleratorState._reset_state(reset_partial_state=True)  # or the next run could not choose otherwise
+        for state, theirs in zip(shared, callers, strict=True):
+            state.clear()
+            state.update(theirs)
 
 
 def leave_group() -> None:

@@ -83,7 +83,11 @@ def stabilise(samples: Samples, settings: Settings, clock: Clock = UNTIMED) -> S
             note.write(stabiliser.state_dict() | {"motion": samples.motion})
     if len(kept) < count:
         warn_of_thinning("Stabilising", count, len(kept))
-        rows, motion, training = samples.rows[kept], samples.motion[kept], training - count + len(kept)
+        rows, motion, training = (
+            samples.rows[kept],
+            samples.motion[torch.from_numpy(kept)],
+            training - count + len(kept),
+        )
         samples = select(dataset, samples.intake, samples.decoded, rows, training, motion, samples.delay)
     return replace(samples, stabiliser=stabiliser if stabiliser.enabled.any() else None)
 

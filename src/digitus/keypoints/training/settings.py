@@ -35,43 +35,69 @@ Side = Annotated[int, Field(ge=16, le=8192)]
 
 
 class Settings(BaseModel):
-    """None leaves a choice to the plan, or switches a transform off. `docs/experiments.md` explains each."""
+    """None leaves a choice to the plan, or switches a transform off. The descriptions are the options' help."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    recipe: Literal["default", "baseline"] = "default"
-    minutes: Positive | None = None
-    epochs: Count | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    label_unit: Literal["m", "cm", "mm"] = "m"
-    split: Literal["blocks", "random"] = "blocks"
-    merge_validation: bool = False
-    delay: Annotated[float, Field(ge=-1000, le=1000)] | None = None
+    recipe: Literal["default", "baseline"] = Field(
+        "default", description="A set of defaults. baseline is a ResNet-50 from scratch."
+    )
+    minutes: Positive | None = Field(None, description="Wall time for a whole run.")
+    epochs: Count | None = Field(
+        None, description="Passes over the training samples. With neither, a run takes 4000 steps."
+    )
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = Field(
+        0, description="For the weights, the batches and the augmentation."
+    )
+    label_unit: Literal["m", "cm", "mm"] = Field(
+        "m", description="The labels' unit. It affects only how errors are printed."
+    )
+    split: Literal["blocks", "random"] = Field(
+        "blocks", description="What is held out: blocks of time or whole groups, or random samples."
+    )
+    merge_validation: bool = Field(False, description="Train on the held-out samples too.")
+    delay: Annotated[float, Field(ge=-1000, le=1000)] | None = Field(
+        None, description="Frames by which the labels are late. By default it is measured."
+    )
 
-    model: str = "triangulator"
-    pretrained: bool | None = None
-    target: Literal["scaled", "mm"] = "scaled"
-    loss: Literal["distance", "mse", "l1", "huber"] = "distance"
-    optimizer: Literal["muon", "adam", "adamw", "sgd", "adagrad", "rmsprop"] | None = None
-    lr: Positive | None = None
-    momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
-    schedule: Literal["linear", "cosine", "constant"] = "linear"
-    batch_size: Annotated[int, Field(ge=2, le=4096)] | None = None
-    clip: Positive | None = 2.0
+    model: str = Field("triangulator", description="triangulator, small, or any of timm's names.")
+    pretrained: bool | None = Field(
+        None, description="Start from downloaded weights. By default, only where the data calls for them."
+    )
+    target: Literal["scaled", "mm"] = Field("scaled", description="What a regressor outputs.")
+    loss: Literal["distance", "mse", "l1", "huber"] = Field("distance", description="What an error costs.")
+    optimizer: Literal["muon", "adam", "adamw", "sgd", "adagrad", "rmsprop"] | None = Field(
+        None, description="By default muon for our own models, and adamw for others."
+    )
+    lr: Positive | None = Field(None, description="The peak learning rate.")
+    momentum: Annotated[float, Field(ge=0, lt=1)] | None = Field(None, description="For all optimisers but adagrad.")
+    schedule: Literal["linear", "cosine", "constant"] = Field("linear", description="Of the learning rate.")
+    batch_size: Annotated[int, Field(ge=2, le=4096)] | None = Field(
+        None, description="Samples in a step, over all processes."
+    )
+    clip: Positive | None = Field(2.0, description="The largest gradient norm, or none.")
 
-    views: Annotated[tuple[str, ...] | None, BeforeValidator(listed)] = None
-    inputs: Literal["both", "rgb", "depth"] = "both"
-    steady: bool = True
-    crop: Annotated[Literal["auto", "whole"] | dict[str, tuple[int, int, Side, Side]], BeforeValidator(boxes)] = "auto"
-    center_crop: Side | None = None
-    resize: Annotated[int, Field(ge=32, le=1024)] | None = None
-    flip: bool = False
-    grey: bool = False
-    contrast: Annotated[tuple[Positive, Positive] | None, BeforeValidator(listed)] = None
+    views: Annotated[tuple[str, ...] | None, BeforeValidator(listed)] = Field(
+        None, description="The cameras to use, as in top,left."
+    )
+    inputs: Literal["both", "rgb", "depth"] = Field("both", description="The kinds of frame to use.")
+    steady: bool = Field(True, description="Undo bumps of the cameras.")
+    crop: Annotated[Literal["auto", "whole"] | dict[str, tuple[int, int, Side, Side]], BeforeValidator(boxes)] = Field(
+        "auto", description="auto, whole, or camera=x:y:width:height,… in raw pixels."
+    )
+    center_crop: Side | None = Field(None, description="The side of a central square, in raw pixels.")
+    resize: Annotated[int, Field(ge=32, le=1024)] | None = Field(
+        None, description="The side of the square that the network sees."
+    )
+    flip: bool = Field(False, description="Mirror half of the training pictures.")
+    grey: bool = Field(False, description="Turn colour to grey.")
+    contrast: Annotated[tuple[Positive, Positive] | None, BeforeValidator(listed)] = Field(
+        None, description="A range of factors, as in 0.7:0.8, or none."
+    )
 
-    device: str = "auto"
-    mixed_precision: bool = True
-    tensorboard: bool = False
+    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+    mixed_precision: bool = Field(True, description="Use it where the hardware has it.")
+    tensorboard: bool = Field(False, description="Write the history for TensorBoard too.")
 
     @field_validator(
         "recipe",
