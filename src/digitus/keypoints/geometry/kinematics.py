@@ -1,6 +1,7 @@
 """Forward kinematics: from a robot's joint angles to the poses of its links, and to its keypoints."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,12 +27,31 @@ class Joint:
 
     def transform(self, driver: np.ndarray) -> np.ndarray:
         """Return the child's poses (..., 4, 4) in the parent's frame."""
-        step = (self.multiplier * driver + self.offset)[..., None] * self.axis * (self.kind != "fixed")
-        origin = Rotation.from_euler("xyz", self.rpy).as_matrix()
-        pose = np.tile(np.eye(4), (*driver.shape, 1, 1))
-        pose[..., :3, :3] = origin @ Rotation.from_rotvec(step).as_matrix() if self.kind == "revolute" else origin
-        pose[..., :3, 3] = self.xyz + step @ origin.T * (self.kind == "prismatic")
+        value = (self.multiplier * driver + self.offset)[..., None]
+        pose = np.tile(self.origin, (*driver.shape, 1, 1))
+        if self.kind == "prismatic":
+            pose[..., :3, 3] += value * (self.origin[:3, :3] @ self.axis)
+        if self.kind == "revolute":  # Rodrigues' formula
+            cross, value = np.cross(np.eye(3), self.axis), value[..., None]
+            once = self.origin[:3, :3] @ cross
+            pose[..., :3, :3] += np.sin(value) * once + (1 - np.cos(value)) * (once @ cross)
         return pose
+
+    @functools.cached_property
+    def origin(self) -> np.ndarray:
+        """The child's pose (4, 4) where the joint's value is 0."""
+        pose = np.eye(4)
+        pose[:3, :3], pose[:3, 3] = Rotation.from_euler("xyz", self.rpy).as_matrix(), self.xyz
+        return pose
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Where a log has a joint. The joint's value is `scale × logged + offset`, in radians or metres."""
+
+    name: str
+    scale: float = 1.0
+    offset: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -50,24 +70,49 @@ class Robot:
     joints: tuple[str, ...]  # those that are logged, in the order of `angles`
     limits: tuple[tuple[float, float] | None, ...]  # of those; None for a joint that turns freely
     keypoints: tuple[Keypoint, ...]
+    encoders: tuple[Encoder, ...] = ()  # of `joints`
 
     @functools.cached_property
     def links(self) -> list[str]:
         return [self.tree[0].parent, *(joint.child for joint in self.tree)]
 
-    def poses(self, angles: np.ndarray) -> np.ndarray:
-        """Return every link's pose (..., L, 4, 4) in the base's frame, for angles (..., J)."""
+    def poses(self, angles: np.ndarray, links: Sequence[str] | None = None) -> np.ndarray:
+        """Return the poses (..., L, 4, 4) of these links, or of all, in the base's frame, for angles (..., J).
+
+        An angle of NaN spoils only the links that it moves against the base.
+        """
         rest = np.zeros(angles.shape[:-1])
-        poses = {self.links[0]: np.tile(np.eye(4), (*rest.shape, 1, 1))}
-        for joint in self.tree:
-            driver = rest if joint.driver is None else angles[..., self.joints.index(joint.driver)]
-            poses[joint.child] = poses[joint.parent] @ joint.transform(driver)
-        return np.asarray(inverse(poses[self.base])[..., None, :, :] @ np.stack(list(poses.values()), -3))
+        poses = {self.base: np.tile(np.eye(4), (*rest.shape, 1, 1))}
+        for link in self.links if links is None else links:
+            for joint in path_between(self.tree, self.base, link):
+                if joint.parent not in poses or joint.child not in poses:
+                    step = joint.transform(
+                        rest if joint.driver is None else angles[..., self.joints.index(joint.driver)]
+                    )
+                    if joint.parent in poses:
+                        poses[joint.child] = poses[joint.parent] @ step
+                    else:
+                        poses[joint.parent] = poses[joint.child] @ inverse(step)
+        return np.stack([poses[link] for link in (self.links if links is None else links)], -3)
 
     def points(self, angles: np.ndarray) -> np.ndarray:
         """Return the keypoints (..., K, 3) in the base's frame."""
-        carriers = self.poses(angles)[..., [self.links.index(point.link) for point in self.keypoints], :, :]
+        carriers = self.poses(angles, [point.link for point in self.keypoints])
         return transform(carriers, np.array([point.at for point in self.keypoints]))
+
+
+def path_between(tree: Sequence[Joint], start: str, end: str) -> list[Joint]:
+    """Return the joints that are passed on the way from one link to another."""
+    carriers = {joint.child: joint for joint in tree}
+    up: list[Joint] = []
+    down: list[Joint] = []
+    for link, chain in ((start, up), (end, down)):
+        while link in carriers:
+            chain.append(carriers[link])
+            link = chain[-1].parent
+    while up and down and up[-1] is down[-1]:
+        del up[-1], down[-1]
+    return up + down[::-1]
 
 
 def transform(poses: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -47,6 +47,8 @@ class Dataset:
     angles: np.ndarray | None = None  # (N, J) of the robot's joints, in radians or metres
     orientations: np.ndarray | None = None  # (N, K, 4) logged quaternions x, y, z, w; NaN for a keypoint with none
     intrinsics: dict[str, Camera] = field(default_factory=dict)  # that the data states, by camera; without a pose
+    frame_numbers: np.ndarray | None = None  # (N, V, 2) in the recording's colour and depth streams; -1 for none
+    delays: dict[str, float] = field(default_factory=dict)  # by camera: the seconds that `with_delays` corrected
 
     def __post_init__(self) -> None:
         if not self.ids:
@@ -79,6 +81,7 @@ class Dataset:
             groups=self.groups and [self.groups[row] for row in rows],
             angles=None if self.angles is None else self.angles[rows],
             orientations=None if self.orientations is None else self.orientations[rows],
+            frame_numbers=None if self.frame_numbers is None else self.frame_numbers[rows],
         )
 
     def in_time_order(self, rows: np.ndarray) -> np.ndarray:

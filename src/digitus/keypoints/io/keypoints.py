@@ -10,6 +10,7 @@ import numpy as np
 from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.paths import fold
+from digitus.keypoints.io.recording import Log
 
 OTHER_QUANTITY = re.compile(
     r"(force|torque|wrench|effort|moment|vel|velocity|velocities|linvel|angvel|speed|twist|omega|angular|acc|accel|"
@@ -52,14 +53,16 @@ def only(dataset: Dataset, kept: list[int]) -> Dataset:
         return None if values is None else values[:, kept]
 
     names, robot = [dataset.keypoints[place] for place in kept], dataset.robot
+    robot = robot and replace(robot, keypoints=tuple(robot.keypoints[place] for place in kept))
+
+    def cut_log(log: Log) -> Log:
+        return Log(log.times, log.angles, cut(log.points), cut(log.orientations), tuple(names), robot)
+
     return replace(
         dataset,
         keypoints=names,
         labels=dataset.labels[:, kept],
         orientations=cut(dataset.orientations),
-        robot=robot and replace(robot, keypoints=tuple(robot.keypoints[place] for place in kept)),
-        recordings=tuple(
-            replace(one, log=replace(one.log, points=cut(one.log.points), orientations=cut(one.log.orientations)))
-            for one in dataset.recordings
-        ),
+        robot=robot,
+        recordings=tuple(replace(one, log=cut_log(one.log)) for one in dataset.recordings),
     )
