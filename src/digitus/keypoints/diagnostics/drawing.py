@@ -16,11 +16,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 from digitus.keypoints.diagnostics.canvases import Canvas
 
-Colour = tuple[int, int, int]
+type Colour = tuple[int, int, int]
+type Bone = tuple[int, int]  # two keypoints
 
 FIRST_COLOURS = ((255, 70, 70), (40, 200, 255), (255, 215, 0), (70, 230, 110), (255, 110, 235), (255, 150, 40))
 INK, PAPER, OUTLINE = (28, 32, 38), (255, 255, 255), (0, 0, 0)
+ALERT = 190, 40, 35  # for a view with something amiss
 FRACTION_BITS = 4  # OpenCV takes positions between pixels as fixed-point numbers
+SHADE = 0.35  # the opacity of sigma's ellipses
 COLUMNS, GAP, LINE = 4, 8, 24  # of a sheet: views across, and pixels between them and for a line of text
 
 
@@ -32,6 +35,8 @@ class Strip:
     canvases: Sequence[Canvas]
     labels: np.ndarray | None = None
     predictions: np.ndarray | None = None
+    sigma: np.ndarray | None = None
+    bones: Sequence[Bone] = ()
 
 
 def colour_of(keypoint: int) -> Colour:
@@ -42,12 +47,26 @@ def colour_of(keypoint: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def draw(canvas: Canvas, labels: np.ndarray | None = None, predictions: np.ndarray | None = None) -> np.ndarray:
-    """Return the canvas's picture with a ring at each label, a dot at each prediction, and a line between the two."""
+def mark_radius(side: int, keypoints: int) -> float:
+    """Return the radius in pixels of a label's ring, which is smaller in a crowd."""
+    return max(3.5, side / max(48, 18 * math.sqrt(keypoints)))
+
+
+def draw(
+    canvas: Canvas,
+    labels: np.ndarray | None = None,
+    predictions: np.ndarray | None = None,
+    sigma: np.ndarray | None = None,
+    bones: Sequence[Bone] = (),
+) -> np.ndarray:
+    """Return the canvas's picture with a ring at each label, a dot at each prediction, and a line between the two.
+
+    White lines join the predictions along `bones`, and a shaded ellipse around each reaches to two sigma.
+    """
     picture = canvas.picture.copy()
     count = max((len(points) for points in (labels, predictions) if points is not None), default=0)
     side = max(picture.shape[:2])
-    radius = max(3.5, side / max(36, 14 * math.sqrt(count)))  # smaller in a crowd
+    radius = mark_radius(side, count)
     width = max(1, round(radius / 6))
 
     def spots(points: np.ndarray | None) -> dict[int, list[int]]:
@@ -59,6 +78,15 @@ def draw(canvas: Canvas, labels: np.ndarray | None = None, predictions: np.ndarr
         cv2.circle(picture, spot, round(size * 2**FRACTION_BITS), colour, thickness, cv2.LINE_AA, FRACTION_BITS)
 
     rings, dots = spots(labels), spots(predictions)
+    if predictions is not None and sigma is not None:
+        for keypoint, outline in enumerate(ellipses(canvas, predictions, 2 * sigma)):
+            if (np.abs(outline) < 4 * side).all():
+                corners = np.round(outline * 2**FRACTION_BITS).astype(np.int32)
+                cv2.fillConvexPoly(picture, corners, colour_of(keypoint), cv2.LINE_AA, FRACTION_BITS)
+        picture = cv2.addWeighted(picture, SHADE, canvas.picture, 1 - SHADE, 0)
+    for start, end in bones:
+        if start in dots and end in dots:
+            cv2.line(picture, dots[start], dots[end], PAPER, 1, cv2.LINE_AA, FRACTION_BITS)
     for keypoint, spot in rings.items():
         circle(spot, radius, OUTLINE, width + 1)
         circle(spot, radius, colour_of(keypoint), width)
@@ -70,6 +98,15 @@ def draw(canvas: Canvas, labels: np.ndarray | None = None, predictions: np.ndarr
     return picture
 
 
+def ellipses(canvas: Canvas, centres: np.ndarray, half_axes: np.ndarray) -> np.ndarray:
+    """Return the outlines (K, 24, 2) in the picture of ellipsoids (K, 3), taking the projection as locally linear."""
+    middles, small = canvas.pixels(centres)[:, None], 0.1
+    spans = (canvas.pixels(centres[:, None] + small * half_axes[:, None] * np.eye(3)) - middles) / small  # (K, 3, 2)
+    _, lengths, directions = np.linalg.svd(np.nan_to_num(spans), full_matrices=False)
+    angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+    return np.asarray(middles + np.column_stack([np.cos(angles), np.sin(angles)]) * lengths[:, None] @ directions)
+
+
 def draw_sheet(strips: Sequence[Strip], keypoints: Sequence[str], side: int = 360) -> Image.Image:
     """Lay out every view of some samples, each scaled to fit a square of this side, above a key to the marks."""
     import matplotlib  # slow to import. Its font has most alphabets, and Pillow's own has one.
@@ -79,15 +116,15 @@ def draw_sheet(strips: Sequence[Strip], keypoints: Sequence[str], side: int = 36
     views = max(len(strip.canvases) for strip in strips)
     columns = math.ceil(views / math.ceil(views / COLUMNS))
     width = GAP + columns * (side + GAP)
-    texts: list[tuple[int, int, str]] = []
+    texts: list[tuple[int, int, str, Colour]] = []
     tiles: list[tuple[int, int, np.ndarray]] = []
 
-    def write(x: int, y: int, text: str, room: int) -> int:
+    def write(x: int, y: int, text: str, room: int, colour: Colour = INK) -> int:
         """Note a line of text, cut to fit, and return where it ends."""
         text = " ".join(text.split())[: room // 3]
         while font.getlength(text) > room:
             text = text[:-2] + "…"
-        texts.append((x, y, text))
+        texts.append((x, y, text, colour))
         return x + round(font.getlength(text))
 
     y = GAP // 2
@@ -98,12 +135,14 @@ def draw_sheet(strips: Sequence[Strip], keypoints: Sequence[str], side: int = 36
             row = [canvas.resized(side) for canvas in strip.canvases[start : start + columns]]
             for column, canvas in enumerate(row):
                 x = GAP + column * (side + GAP)
-                tiles.append((x, y, draw(canvas, strip.labels, strip.predictions)))
-                write(x, y + len(canvas.picture), canvas.name + (f" ({canvas.note})" if canvas.note else ""), side)
+                tiles.append((x, y, draw(canvas, strip.labels, strip.predictions, strip.sigma, strip.bones)))
+                caption = f"{canvas.name} ({canvas.note})" if canvas.note else canvas.name
+                write(x, y + len(canvas.picture), caption, side, ALERT if canvas.note else INK)
             y += max(len(canvas.picture) for canvas in row) + LINE + GAP
 
     key = [("○", INK, "label")] if any(strip.labels is not None for strip in strips) else []
     key += [("●", INK, "prediction")] if any(strip.predictions is not None for strip in strips) else []
+    key += [("●", (190, 194, 200), "two sigma")] if any(strip.sigma is not None for strip in strips) else []
     key += [("■", colour_of(keypoint), name) for keypoint, name in enumerate(keypoints)]
     x, signs = GAP, []
     for sign, colour, name in key:
@@ -116,6 +155,6 @@ def draw_sheet(strips: Sequence[Strip], keypoints: Sequence[str], side: int = 36
     for x, y, tile in tiles:
         sheet.paste(Image.fromarray(tile), (x, y))
     pen = ImageDraw.Draw(sheet)
-    for x, y, text, colour in [*signs, *((*text, INK) for text in texts)]:
+    for x, y, text, colour in signs + texts:
         pen.text((x, y + LINE // 2), text, colour, font, anchor="lm")
     return sheet
