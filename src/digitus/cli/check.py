@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import digitus
-from digitus.cli.options import Overwrite
+from digitus.cli.options import Device, Overwrite
 from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
@@ -25,12 +25,15 @@ def check(
     out: Annotated[Path | None, Option(help="The .png of the labels on each view. [default: in the cache]")] = None,
     label_unit: Annotated[str, Option(help=OPTIONS["label_unit"][1], show_default=False)] = "m",
     minutes: Annotated[float, Option(help="Time to spend. More reads more files, and trains the trial longer.")] = 0.85,
+    device: Device = "auto",
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Say within a minute whether a data set will work, and what to mend."""
     started = time.monotonic()  # before torch is imported
-    checkup = digitus.check(data, out, label_unit=label_unit, minutes=minutes, overwrite=overwrite, started=started)
+    checkup = digitus.check(
+        data, out, label_unit=label_unit, minutes=minutes, device=device, overwrite=overwrite, started=started
+    )
     if as_json:
         print(json.dumps(asdict(checkup), default=str))
     else:

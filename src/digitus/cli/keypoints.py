@@ -12,7 +12,7 @@ from typer import Argument, Option
 import digitus
 from digitus.cli.check import check
 from digitus.cli.console import is_first_process, print_table
-from digitus.cli.options import Overwrite, with_options
+from digitus.cli.options import Device, Overwrite, with_options
 from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
@@ -43,9 +43,10 @@ def print_report(run: Run) -> None:
 def demo(
     out: Annotated[Path | None, Option(help="The folder to write. [default: digitus-demo]")] = None,
     minutes: Annotated[float, Option(help="Time for training.")] = 1.0,
+    device: Device = "auto",
 ) -> None:
     """Draw a small simulated rig, train on it and show the result."""
-    result = digitus.demo(out, minutes)
+    result = digitus.demo(out, minutes, device)
     print(f"Held out: {described(result.held_out)}\nTest set: {described(result.test)}")
     print(f"Data: {result.data}\nRun: {result.run.folder}\nPicture: {result.picture}")
     print_report(result.run)
@@ -105,13 +106,15 @@ def predict(
     data: Data,
     out: Annotated[Path, Option(help="The CSV file to write.")],
     uncertainty: Annotated[bool, Option("--uncertainty", help="Add a sigma for each coordinate.")] = False,
-    overlay: Annotated[Path | None, Option(help="A new folder, for a picture of each sample's points.")] = None,
+    overlay: Annotated[
+        Path | None, Option(help="Show the points on the frames: a .mp4, a .rrd or a new folder.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the keypoints of every sample."""
     print(f"Wrote {len(digitus.predict(run, data, out, uncertainty, overlay, overwrite).points)} rows to {out}")
     if overlay:
-        print(f"Pictures: {overlay}")
+        print(f"Overlay: {overlay}")
 
 
 @app.command()

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 Command = Callable[..., None]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file even if digitus did not write it.")]
 
 

@@ -24,7 +24,7 @@ def tried(monkeypatch, caplog):
 
 def test_a_gpu_that_works_is_taken_and_named(tried, caplog):
     assert [str(choose_device(name)) for name in ("auto", "cuda:1", "cpu")] == ["cuda", "cuda:1", "cpu"]
-    assert tried == ["cuda:0", "cuda:1"] and caplog.messages == ["Device: cuda:0 (T4).", "Device: cuda:1 (T4)."]
+    assert tried == ["cuda:0", "cuda:1"] and caplog.messages == ["Device: cuda:0 (T4)."]
 
 
 def test_a_gpu_without_kernels_is_passed_over_unless_it_was_asked_for(tried, monkeypatch, caplog):

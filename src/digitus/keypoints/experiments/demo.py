@@ -17,6 +17,7 @@ from digitus.keypoints.geometry.metrics import Score, distances_mm, score
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.runs.folder import Run
+from digitus.keypoints.training.hardware import choose_device
 
 TRAIN, TEST, SIDE = 1000, 100, 128
 
@@ -30,7 +31,7 @@ class Demo:
     picture: Path
 
 
-def demo(out: str | PathLike[str] | None = None, minutes: float = 1.0) -> Demo:
+def demo(out: str | PathLike[str] | None = None, minutes: float = 1.0, device: str = "auto") -> Demo:
     """Write a data set, a run, predictions and a picture into `out`, or else into a new folder here."""
     names = (Path("digitus-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
     folder = Path(out) if out is not None else next(name for name in names if not name.exists())
@@ -39,9 +40,10 @@ def demo(out: str | PathLike[str] | None = None, minutes: float = 1.0) -> Demo:
     ]
     if taken := [path for path in paths if path.exists()]:
         raise InputError(f"{taken[0]} already exists. Choose another --out.")
+    device = str(choose_device(device.lower()))
     with atomic(data) as scratch:
         write_scene(scratch, TRAIN, TEST, SIDE)
-    run = train(data, run_folder, minutes=minutes)
+    run = train(data, run_folder, minutes=minutes, device=device)
     points, dataset = predict(run, data, table).points, open_dataset(data, "test")
     draw(picture, run, dataset, points)
     assert run.held_out is not None

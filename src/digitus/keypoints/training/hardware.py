@@ -35,7 +35,8 @@ def choose_device(name: str) -> torch.device:
                 raise InputError(f"{cause}. Free it, install a torch that suits it, or give --device cpu.") from error
             log.warning(f"{cause}.")
         else:
-            log.info(f"Device: {own} ({torch.cuda.get_device_name(own)}).")
+            if name == "auto":
+                log.info(f"Device: {own} ({torch.cuda.get_device_name(own)}).")
             return device
     if name == "auto":
         log.info("Device: cpu.")

@@ -30,13 +30,12 @@ class Plan:
 
 
 def make_plan(
-    settings: Settings, config: ModelConfig, samples: int, lr_scale: float, precision: str, gpus: int
+    settings: Settings, config: ModelConfig, samples: int, lr_scale: float, precision: str, processes: int
 ) -> Plan:
     ours = settings.model in SIDES
     optimizer = settings.optimizer or ("muon" if ours else "adamw")
-    batch_size = settings.batch_size or (
-        64 * gpus if gpus else 16 if len(config.views) <= MANY_VIEWS or not ours else 8
-    )
+    usual = 16 if len(config.views) <= MANY_VIEWS or not ours else 8  # on a GPU too: the rates are made for these
+    batch_size = settings.batch_size or max(usual, 2 * processes)
     steps = math.ceil(settings.epochs * samples / batch_size) if settings.epochs else DEFAULT_STEPS
     lr, momentum, architecture = RATES[optimizer], MOMENTA.get(optimizer, 0.0), config.architecture
     if architecture and not architecture.trunk:

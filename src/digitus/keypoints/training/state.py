@@ -71,10 +71,10 @@ def initialise(
     budget = compute_budget(settings, count, len(samples.intake.views), clock, accelerator)
     pipeline = build_pipeline(samples, cameras, settings, budget, module)
     describe(pipeline, samples, settings)
-    gpus = accelerator.num_processes if accelerator.device.type == "cuda" else 0
+    processes = accelerator.num_processes
     record = Record(
         settings=settings,
-        plan=make_plan(settings, pipeline.config, count, budget.lr_scale, str(accelerator.mixed_precision), gpus),
+        plan=make_plan(settings, pipeline.config, count, budget.lr_scale, str(accelerator.mixed_precision), processes),
         config=pipeline.config,
         data=samples.dataset.digest(),
         rows=samples.rows.tolist(),

@@ -18,6 +18,7 @@ from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.layouts import open_dataset, source_of
 from digitus.keypoints.preprocess.cache import short_name
 from digitus.keypoints.training.clock import Clock
+from digitus.keypoints.training.hardware import choose_device
 from digitus.keypoints.training.settings import resolve
 from digitus.outputs import check_output, note_written
 
@@ -45,6 +46,7 @@ def check(
     *,
     label_unit: str = "m",
     minutes: float = 0.85,
+    device: str = "auto",
     overwrite: bool = False,
     started: float | None = None,
 ) -> Checkup:
@@ -58,6 +60,7 @@ def check(
     if picture.suffix.lower() != ".png":
         raise InputError(f"{picture} does not name a PNG picture. End --out in .png.")
     check_output(picture, overwrite=overwrite or not out)
+    device = str(choose_device(device.lower()))
     datasets, found = open_parts(path, notebook)
     total = sum(map(len, datasets.values()))
     scans = {
@@ -69,7 +72,7 @@ def check(
     found += [finding for camera in scan.dataset.cameras for finding in inventory.describe_camera(scan, camera)]
     found += [*inventory.twins(scan), *inventory.describe_labels(scan.dataset, unit)]
     if "training" in scans:
-        trial = try_training(scan, unit, clock.deadline())
+        trial = try_training(scan, unit, clock.deadline(), device)
     else:
         found.append(Finding("warning", "model", "There is no training part, so only the files were checked."))
     if len(scans) == 2:

@@ -45,9 +45,10 @@ class Trial:
     sheet: Image.Image | None = None
 
 
-def try_training(scan: Scan, label_unit: str, deadline: float) -> Trial:
+def try_training(scan: Scan, label_unit: str, deadline: float, device: str) -> Trial:
     dataset, seconds = part_to_try(scan), max(deadline - time.monotonic(), 1)
-    settings = resolve({"minutes": (1 - JUDGING_SHARE) * seconds / 60, "label_unit": label_unit, "pretrained": False})
+    minutes = (1 - JUDGING_SHARE) * seconds / 60
+    settings = resolve({"minutes": minutes, "label_unit": label_unit, "pretrained": False, "device": device})
     # Its own cache, since frames that are dropped here for being bad must stop a real run.
     with tempfile.TemporaryDirectory(prefix="digitus-") as folder, cache_in(Path(folder)), quiet_training():
         try:
