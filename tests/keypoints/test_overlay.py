@@ -1,9 +1,14 @@
+import sys
+
+import av
 import numpy as np
 import pytest
 from PIL import Image
+from rerun.chunk import RrdReader
 
 import digitus
 from digitus.keypoints.diagnostics.drawing import GAP, LINE, colour_of
+from digitus.keypoints.diagnostics.overlay import skeleton
 from digitus.keypoints.experiments.scene import CAMERAS, camera_matrix
 
 
@@ -45,3 +50,62 @@ def test_a_place_that_is_taken_is_refused_before_anything_is_written(command, ru
     )
     assert status == 2 and place in error.replace("\n", "")
     assert set(tmp_path.rglob("*")) == {mine.parent, mine} and mine.read_text() == "mine"
+
+
+@pytest.fixture
+def timed(edited):
+    """Five samples at 25 a second, in reverse order. The first in time has lost its top view."""
+
+    def edit(number, row):
+        row.update({"top_rgb": "", "top_depth": ""} if number == 4 else {}, time=str((4 - number) / 25))
+
+    return edited(edit, part="test", count=5)
+
+
+def test_a_video_has_every_sample_in_time_order_at_its_own_rate(command, run, timed, tmp_path):
+    video = tmp_path / "seen.MP4"
+    arguments = "predict", run.folder, timed, "--out", tmp_path / "points.csv", "--overlay", video
+    video.write_text("mine")
+    assert command(*arguments)[0] == 2 and video.read_text() == "mine" and not (tmp_path / "points.csv").exists()
+    assert command(*arguments, "--overwrite")[0] == 0
+    with av.open(video) as container:
+        assert container.streams.video[0].average_rate == 25
+        sheets = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]).astype(int)
+    tops = sheets[:, GAP // 2 + LINE :, GAP:][:, :360, :360]
+    assert (tops.std((1, 2, 3)) < 3).tolist() == [True, False, False, False, False]
+    captions = sheets[:, GAP // 2 + LINE + 360 :][:, :LINE, 60:360]  # past the name
+    assert (captions[..., 0] - captions[..., 1] > 60).any((1, 2)).tolist() == [True, False, False, False, False]
+
+
+def test_a_rerun_recording_has_the_points_and_the_cameras_in_space(run, timed, tmp_path):
+    seen = digitus.predict(run, timed, tmp_path / "points.csv", overlay=tmp_path / "seen.rrd")
+    chunks = list(RrdReader(tmp_path / "seen.rrd").stream())
+
+    def logged(entity, component):
+        tables = [chunk.to_record_batch() for chunk in chunks if chunk.entity_path == entity]
+        return [row for table in tables if component in table.schema.names for row in table[component].to_pylist()]
+
+    np.testing.assert_allclose(logged("/world/predictions", "Points3D:positions"), seen.points[::-1], atol=1e-6)
+    np.testing.assert_allclose(logged("/world/sigma", "Ellipsoids3D:half_sizes"), 2 * seen.sigma[::-1], rtol=1e-5)
+    assert "top: dropped frame" in logged("/log", "TextLog:text")[0][0]
+    for name, position in CAMERAS.items():
+        ((place,),) = logged(f"/world/cameras/{name}", "Transform3D:translation")
+        assert np.dot(place, position) > 0.98 * np.linalg.norm(place) * np.linalg.norm(position)
+        assert len(logged(f"/world/cameras/{name}/image", "EncodedImage:blob")) == 5
+
+
+def test_an_overlay_that_cannot_be_written_is_refused_at_once(command, run, timed, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rerun", None)
+    for name, cause in ("seen.rrd", "digitus[rerun]"), ("seen.gif", "End it in .mp4"):
+        status, _, error = command(
+            "predict", run.folder, timed, "--out", tmp_path / "p.csv", "--overlay", tmp_path / name
+        )
+        assert status == 2 and cause in error and list(tmp_path.iterdir()) == [timed]
+
+
+def test_the_skeleton_of_a_chain_is_its_links():
+    steps = np.random.default_rng(0).normal(size=(50, 5, 3))
+    chain = np.cumsum(steps / np.linalg.norm(steps, axis=-1, keepdims=True) * np.c_[[1, 3, 1, 2, 1]], 1)
+    chain[3] = np.nan
+    assert sorted(skeleton(chain[:, [2, 0, 4, 1, 3]])) == [(0, 3), (0, 4), (1, 3), (2, 4)]
+    assert skeleton(chain[:, :1]) == skeleton(chain[3:4]) == []

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from digitus.errors import InputError
-from digitus.keypoints.diagnostics.overlay import require_vacant, write_overlays
-from digitus.keypoints.diagnostics.report.page import report_reserve, write_extras
+from digitus.keypoints.diagnostics.overlay import check_overlay, write_overlay
+from digitus.keypoints.diagnostics.report.collect import report_reserve, write_extras
 from digitus.keypoints.inference.batch import apply
 from digitus.keypoints.inference.predictor import Prediction
 from digitus.keypoints.io.dataset import Dataset
@@ -84,15 +84,15 @@ def predict(
 ) -> Prediction:
     """Write a row of points for each sample: the Kaggle submission for the course's layouts, and else a table.
 
-    `overlay` is a new or empty folder, which gets a picture of each sample's frames with its points drawn on them.
+    `overlay` shows the points on the frames: as a video (.mp4), a Rerun recording (.rrd), or a folder of pictures.
     """
     if overlay is not None:
-        require_vacant(Path(overlay), Path(out))
+        check_overlay(Path(overlay), Path(out), overwrite)
     opened, dataset = run if isinstance(run, Run) else open_run(Path(run)), open_dataset(Path(data), "test")
     check_output(Path(out), [dataset.source], overwrite)
     seen, _ = apply(opened, dataset)
     keypoints = opened.pipeline.config.keypoints
     write_predictions(Path(out), dataset, keypoints, seen.points, seen.sigma if uncertainty else None)
     if overlay is not None:
-        write_overlays(Path(overlay), opened, dataset, seen)
+        write_overlay(Path(overlay), opened, dataset, seen)
     return seen

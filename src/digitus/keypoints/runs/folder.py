@@ -17,6 +17,7 @@ from torch import nn
 
 from digitus.errors import InputError, reading
 from digitus.files import atomic
+from digitus.keypoints.calibration.result import Calibration, Estimate
 from digitus.keypoints.geometry.kinematics import Robot
 from digitus.keypoints.geometry.metrics import Score
 from digitus.keypoints.io.dataset import Frame
@@ -30,7 +31,7 @@ from digitus.tables import read_rows, write_csv
 LOCK = ".training.lock"
 CHECKPOINT = "checkpoint.safetensors"
 EXTRAS = REPORT, OPENCV = "report.html", "cameras.yaml"  # which a run can do without
-HISTORY_COLUMNS = ["step", "epoch", "seconds", "train_loss", "train_rmse_mm", "held_out_rmse_mm"]
+HISTORY_COLUMNS = ["step", "epoch", "seconds", "train_loss", "train_rmse_mm", "held_out_rmse_mm", "held_out_median_mm"]
 FILES = DESCRIPTION, WEIGHTS, SETTINGS, CAMERAS, HISTORY, SAMPLES, EXAMPLES = (
     "run.json",
     "model.safetensors",
@@ -53,6 +54,7 @@ class Run:
     data: str  # a digest of the training data's ids and labels
     delay: Delay | None = None  # of the training labels, which were corrected for it
     robot: Robot | None = None  # whose joints gave the labels
+    calibration: Calibration | None = None  # of the cameras, if their uncertainty was measured
 
     def examples(self) -> list[list[Frame]]:
         """Return a few samples of the training data, as frames that give the pictures which the model saw."""
@@ -64,7 +66,7 @@ class Run:
 
     def history(self) -> list[dict[str, float]]:
         """Return a row for each time that the held-out samples were scored."""
-        table = read_rows(self.folder / HISTORY, lambda row: row == HISTORY_COLUMNS)
+        table = read_rows(self.folder / HISTORY, lambda row: row[:3] == HISTORY_COLUMNS[:3])
         return [dict(zip(table.header, row, strict=True)) for row in table.numbers(range(len(table.header))).tolist()]
 
     def trained_on(self) -> set[str]:
@@ -88,6 +90,22 @@ class Run:
                 }
             )
         return described
+
+    def estimates(self) -> list[Estimate]:
+        """Return where each view's camera is: as calibrated, or else as the model has it, which is never trusted."""
+        known = {estimate.name: estimate for estimate in self.calibration.cameras} if self.calibration else {}
+        estimates = []
+        for view, camera in zip(self.pipeline.config.views, self.pipeline.cameras(), strict=True):
+            if view.name in known and (known[view.name].camera or not camera):
+                estimates.append(known[view.name])
+            elif camera and camera.credible:
+                estimates.append(
+                    Estimate(view.name, camera, advice="It was found from the labels, so its pose is rough.")
+                )
+            else:
+                advice = "The model can use it, but its perspective does not tell where it stands." if camera else ""
+                estimates.append(Estimate(view.name, advice=advice))
+        return estimates
 
 
 @contextmanager
@@ -175,6 +193,7 @@ def save_run(
         "plan": plan,
         "config": asdict(run.pipeline.config),
         "robot": run.robot and asdict(run.robot),
+        "calibration": run.calibration and run.calibration.to_dict(),
     }
     with ExitStack() as stack:
         scratch = {name: stack.enter_context(atomic(run.folder / name)) for name in FILES}
@@ -211,7 +230,8 @@ def open_run(folder: Path, module: nn.Module | None = None) -> Run:
         held_out = description["held_out"] and Score(**description["held_out"])
         delay = Delay(**description["delay"]) if description.get("delay") else None
         robot = TypeAdapter(Robot).validate_python(description["robot"]) if description.get("robot") else None
-        run = Run(folder, pipeline, description["label_unit"], held_out, description["data"], delay, robot)
+        calibration = Calibration.from_dict(description["calibration"]) if description.get("calibration") else None
+        run = Run(folder, pipeline, description["label_unit"], held_out, description["data"], delay, robot, calibration)
     with reading(folder / WEIGHTS, "this run's weights"):
         pipeline.load_state_dict(weights)
     pipeline.eval()

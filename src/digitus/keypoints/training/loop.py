@@ -177,7 +177,7 @@ class Trainer:
         held_out = None
         if not record.settings.merge_validation:
             held_out = score(answer.points.cpu().numpy(), truth.cpu().numpy(), record.settings.label_unit)
-            record.history[-1]["held_out_rmse_mm"] = held_out.rmse_mm
+            record.history[-1] |= {"held_out_rmse_mm": held_out.rmse_mm, "held_out_median_mm": held_out.median_mm}
         if record.settings.tensorboard:
             write_tensorboard(self.folder / "tensorboard", record.history[-1])
         self.checking = time.monotonic() - began
