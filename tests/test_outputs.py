@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 from digitus import InputError
-from digitus.files import cache_in
 from digitus.outputs import check_output, note_written
 
 
@@ -33,13 +32,11 @@ def test_an_empty_file_is_replaced_and_an_input_never_is(ours, tmp_path):
         check_output(tmp_path / "link", [None, str(ours)], overwrite=True)
 
 
-def test_a_result_is_known_on_a_file_system_without_attributes(ours, monkeypatch):
-    monkeypatch.delattr(os, "getxattr", raising=False)
-    check_output(ours)
-
-
-def test_a_result_is_known_without_the_cache(ours, tmp_path):
-    if not hasattr(os, "listxattr") or not os.listxattr(ours):
-        pytest.skip("this file system has no extended attributes")
-    with cache_in(tmp_path / "new"):
-        check_output(ours)
+def test_a_result_is_known_on_a_file_system_without_attributes(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "setxattr", raising=False)
+    (path := tmp_path / "result.csv").write_text("ours")
+    note_written(path)
+    check_output(path)
+    path.write_text("theirs")
+    with pytest.raises(InputError, match="changed since"):
+        check_output(path)

@@ -1,8 +1,7 @@
 """The one rule for what a command may replace: a file that digitus wrote and nobody changed, or what the user allows.
 
 Ground truth looks just like predictions, so no format can tell whose a file is. Each result gets a receipt instead:
-its SHA-256, kept in the cache and, where the file system has them, in an extended attribute of the file. The attribute
-outlives the cache, as between two containers that share a volume.
+its SHA-256, in an extended attribute that stays with the file, or where there are none, in the user's state folder.
 """
 
 import hashlib
@@ -11,8 +10,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 from digitus.errors import InputError
-from digitus.files import cache_folder
 
 ATTRIBUTE = "user.digitus.sha256"
 
@@ -43,6 +43,7 @@ def note_written(out: Path) -> None:
     digest = digest_of(out)
     with suppress(OSError, AttributeError):  # Python has extended attributes only on Linux
         os.setxattr(out, ATTRIBUTE, digest)
+        return
     with suppress(OSError):
         receipt(out).parent.mkdir(parents=True, exist_ok=True)
         receipt(out).write_bytes(digest)
@@ -58,7 +59,11 @@ def is_ours(out: Path) -> bool:
 
 
 def receipt(out: Path) -> Path:
-    return cache_folder() / "written" / hashlib.sha256(os.fsencode(out.resolve())).hexdigest()[:32]
+    return (
+        platformdirs.user_state_path("digitus")
+        / "written"
+        / hashlib.sha256(os.fsencode(out.resolve())).hexdigest()[:32]
+    )
 
 
 def digest_of(path: Path) -> bytes:

@@ -23,7 +23,8 @@ LISTED = 100  # bad files; a folder that is missing would otherwise scroll all e
 def check(
     data: Annotated[Path, Argument(metavar="DATA", help="A table (.csv), the course's data, or a folder with either.")],
     out: Annotated[Path | None, Option(help="The .png of the labels on each view. [default: in the cache]")] = None,
-    label_unit: Annotated[str, Option(help=OPTIONS["label_unit"][1], show_default=False)] = "m",
+    keypoints: Annotated[str | None, Option(help=OPTIONS["keypoints"][1])] = None,
+    label_unit: Annotated[str | None, Option(help=OPTIONS["label_unit"][1])] = None,
     minutes: Annotated[float, Option(help="Time to spend. More reads more files, and trains the trial longer.")] = 0.85,
     device: Device = "auto",
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
@@ -32,7 +33,14 @@ def check(
     """Say within a minute whether a data set will work, and what to mend."""
     started = time.monotonic()  # before torch is imported
     checkup = digitus.check(
-        data, out, label_unit=label_unit, minutes=minutes, device=device, overwrite=overwrite, started=started
+        data,
+        out,
+        keypoints=keypoints,
+        label_unit=label_unit,
+        minutes=minutes,
+        device=device,
+        overwrite=overwrite,
+        started=started,
     )
     if as_json:
         print(json.dumps(asdict(checkup), default=str))

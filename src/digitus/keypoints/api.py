@@ -20,7 +20,7 @@ from digitus.keypoints.io.predictions import write_predictions
 from digitus.keypoints.runs.folder import Run, claimed, is_finished, open_run
 from digitus.keypoints.training import session
 from digitus.keypoints.training.loop import fit
-from digitus.keypoints.training.preparation import calibrate, decode, stabilise, synchronise
+from digitus.keypoints.training.preparation import calibrate, choose_labels, decode, stabilise, synchronise
 from digitus.keypoints.training.state import TrainingState, initialise
 from digitus.outputs import check_output
 
@@ -49,7 +49,7 @@ def train(
     settings = session.settings_for(options, folder if resume else None)
     clock = session.clock_for(settings, started)
     with session.hardware_for(settings) as accelerator, ExitStack() as claim:
-        dataset = training_data(data)
+        dataset, settings = choose_labels(training_data(data), settings)
 
         def begin() -> TrainingState:
             claim.enter_context(claimed(folder, overwrite, resume))

@@ -12,6 +12,7 @@ from digitus.files import cache_folder
 from digitus.keypoints.diagnostics.checking import check, scan, trial
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.training.settings import resolve
+from digitus.outputs import check_output
 
 UNHURRIED = 60  # minutes, so that no result here depends on the clock
 
@@ -52,7 +53,7 @@ def test_a_sound_set_is_described_and_drawn_and_nothing_else_is_left(scene, tmp_
     assert sum(one["text"] == "Colour of 96×96." for one in result["findings"]) == 3
     assert (np.asarray(Image.open(result["picture"])) == (40, 200, 255)).all(-1).sum() > 100  # a keypoint's rings
     assert set(scene.rglob("*")) | set(cache_folder().rglob("*")) == before
-    check.require_replaceable(tmp_path / "labels.png")
+    check_output(tmp_path / "labels.png")
 
 
 def test_every_bad_file_is_listed_at_once_and_training_still_refuses_them(edited, tmp_path, command):

@@ -13,6 +13,7 @@ import digitus
 from digitus import InputError
 from digitus.keypoints.io.course import read_id
 from digitus.keypoints.io.layouts import open_dataset
+from digitus.keypoints.preprocess.timeline import timeline
 
 
 class Touch:
@@ -30,7 +31,7 @@ def assert_holds_the_training_part(dataset, frames):
     assert dataset.ids == [str(110 - number) for number in range(20)]
     assert dataset.keypoints == ["index", "middle", "ring", "thumb"]
     np.testing.assert_array_equal(dataset.labels, labels[:20])
-    assert dataset.in_time_order(np.arange(20)).tolist() == list(range(20))[::-1]
+    assert timeline(dataset).order.tolist() == list(range(20))[::-1]
     for row in (2, 10):
         for view, frame in enumerate(dataset.read(row, ["0", "1", "2"])):
             np.testing.assert_array_equal(frame.rgb, rgb[row, view])

@@ -9,6 +9,7 @@ from PIL import Image
 from digitus import InputError
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.io.predictions import read_labels, write_predictions
+from digitus.keypoints.preprocess.timeline import timeline
 from digitus.outputs import check_output
 
 PICTURE = np.arange(20 * 30, dtype=np.uint16).reshape(20, 30) * 100
@@ -30,7 +31,7 @@ def test_columns_are_understood_by_name_in_any_order_and_case(tmp_path):
     )
     assert (dataset.ids, dataset.cameras, dataset.keypoints) == (["007", "1e5"], ["my_cam", "side"], ["Tip"])
     np.testing.assert_array_equal(dataset.labels, [[[1, 2, 3]], [[np.nan] * 3]])
-    assert dataset.in_time_order(np.arange(2)).tolist() == [1, 0]
+    assert timeline(dataset).order.tolist() == [1, 0]
     np.testing.assert_array_equal(dataset.read(0, ["my_cam"])[0].depth, PICTURE)
     assert dataset.read(1, ["my_cam"])[0][:2] == (None, None)
 

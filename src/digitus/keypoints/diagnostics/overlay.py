@@ -26,6 +26,7 @@ from digitus.keypoints.io.dataset import Dataset, match_names
 from digitus.keypoints.models.health import Fault
 from digitus.keypoints.preprocess.decoding import in_threads
 from digitus.keypoints.preprocess.splits import spread_out
+from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run
 from digitus.outputs import check_output, note_written
 
@@ -66,7 +67,7 @@ def write_overlay(path: Path, run: Run, dataset: Dataset, seen: Prediction) -> N
     """Show every sample's predictions, and its labels if it has them. The path's suffix chooses how."""
     config, suffix, strip = run.pipeline.config, path.suffix.lower(), strips_of(run, dataset, seen)
     side = int(np.clip(max(max(view.raw_shape) for view in config.views), *SIDES))
-    rows = dataset.in_time_order(np.arange(len(dataset)))
+    rows = timeline(dataset).order
     rate = frame_rate(None if dataset.times is None else dataset.times[rows])
 
     def sheet(row: int) -> Image.Image:

@@ -18,14 +18,20 @@ from digitus.keypoints.api import train
 from digitus.keypoints.geometry.metrics import best_check
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.runs.folder import DESCRIPTION
-from digitus.keypoints.training.preparation import calibrate, decode, stabilise, synchronise
+from digitus.keypoints.training.preparation import calibrate, choose_labels, decode, stabilise, synchronise
 from digitus.keypoints.training.settings import Settings, merge, read_config, resolve
 from digitus.keypoints.training.state import require_workable
 from digitus.outputs import check_output, note_written
 from digitus.plots import plot_curves
 from digitus.tables import write_csv
 
-SHARED = {"seed", "split", "merge_validation", "label_unit"}  # by all runs, or their errors would not be comparable
+SHARED = {
+    "seed",
+    "split",
+    "merge_validation",
+    "label_unit",
+    "keypoints",
+}  # by all runs, or their errors would not be comparable
 FIGURES = ["rmse_mm", "lowest_mm", "highest_mm", "best_epoch", "epochs_run", "seconds", "diverged"]
 
 log = logging.getLogger(__name__)
@@ -75,7 +81,8 @@ def compare(
     for settings in cells:
         require_workable(settings)
 
-    dataset = open_dataset(Path(data), "train")
+    dataset, first = choose_labels(open_dataset(Path(data), "train"), cells[0])
+    cells = [settings.model_copy(update={"label_unit": first.label_unit}) for settings in cells]
     table, plot = folder / "results.csv", folder / "curves.png"
     for file in (table, plot):
         check_output(file, [dataset.source], overwrite)

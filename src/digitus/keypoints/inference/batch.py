@@ -13,11 +13,13 @@ from digitus.errors import InputError
 from digitus.keypoints.geometry.metrics import Score, score
 from digitus.keypoints.inference.predictor import Prediction
 from digitus.keypoints.io.dataset import Dataset, find_name, match_names
+from digitus.keypoints.io.labels import placeholders
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.io.predictions import read_labels
 from digitus.keypoints.models.health import explain
 from digitus.keypoints.models.layers import fold
 from digitus.keypoints.preprocess.decoding import decoder, in_threads
+from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run, open_run
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,10 @@ def evaluate(
     else:
         log.warning(f"{dataset.source} has no labels, so this is the run's held-out error. --labels takes a file.")
         return Evaluation(**asdict(opened.held_out), scored="held-out", trained_on=0)
+    order = timeline(dataset).order
+    if (missing := placeholders(truth[order])[order.argsort()]).any():
+        log.warning(f"{missing.sum():,} labels hold a placeholder such as 0,0,0, and are not scored.")
+        truth[missing] = np.nan
     seen, digests = apply(opened, dataset)
     scored = np.isfinite(seen.points - truth).all(-1).any(-1)
     if not scored.any():

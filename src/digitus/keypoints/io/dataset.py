@@ -84,12 +84,6 @@ class Dataset:
             frame_numbers=None if self.frame_numbers is None else self.frame_numbers[rows],
         )
 
-    def in_time_order(self, rows: np.ndarray) -> np.ndarray:
-        """Sort rows by group, then by time."""
-        times = rows if self.times is None else self.times[rows]
-        groups = np.zeros(len(rows)) if self.groups is None else np.array(self.groups)[rows]
-        return rows[np.lexsort((rows, times, groups))]
-
 
 def require_counts(source: Path, cameras: int, keypoints: int) -> None:
     for count, most, kind in ((cameras, MAX_CAMERAS, "cameras"), (keypoints, MAX_KEYPOINTS, "keypoints")):

@@ -27,7 +27,3 @@ def placeholders(points: np.ndarray) -> np.ndarray:
     if moving.any():
         found |= alike & found[:, moving].all(1, keepdims=True)
     return found
-
-
-def blank_placeholders(points: np.ndarray) -> np.ndarray:
-    return np.where(placeholders(points)[..., None], np.nan, points)

@@ -10,8 +10,10 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from digitus.errors import InputError
+from digitus.keypoints.geometry.metrics import MILLIMETRES
 from digitus.keypoints.models.health import PictureChecks
 from digitus.keypoints.preprocess.intake import Intake
+from digitus.keypoints.preprocess.labels import unit_for
 from digitus.keypoints.preprocess.view import View
 
 FORMAT = 3
@@ -58,7 +60,17 @@ def migrate(version: int, description: Json, weights: Weights) -> tuple[Json, We
         weights.setdefault("network.disagreement_limit", torch.tensor(1e9))
     if not old.get("watchful"):
         weights |= without_health_checks(config)
-    return description | {"config": config, "plan": plan}, weights
+    return description | {"config": config, "plan": plan} | true_unit(description, weights), weights
+
+
+def true_unit(description: Json, weights: Weights) -> Json:
+    """Formats 1 and 2 said metres unless they were told otherwise, even of labels that spread over hundreds."""
+    if description.get("label_unit") != "m" or not weights["scale"] > 5:
+        return {}
+    unit = unit_for(float(weights["scale"]), float(weights["centre"].norm()))
+    held_out, factor = description["held_out"], MILLIMETRES[unit] / MILLIMETRES["m"]
+    scaled = held_out and {name: value * factor if name.endswith("_mm") else value for name, value in held_out.items()}
+    return {"label_unit": unit, "held_out": scaled}
 
 
 def architecture_of(widths: Json) -> Json:

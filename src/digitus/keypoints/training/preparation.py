@@ -1,4 +1,4 @@
-"""The stages before training, in order: `decode`, `synchronise`, `stabilise` and `calibrate`.
+"""The stages before training, in order: `choose_labels`, `decode`, `synchronise`, `stabilise` and `calibrate`.
 
 Each takes what the one before gives, and may be left out or called alone. A clock thins the samples to fit its budget.
 """
@@ -18,10 +18,12 @@ from digitus.keypoints.calibration.self_calibration import FoundCameras, self_ca
 from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.warps import box
 from digitus.keypoints.io.dataset import Dataset, find_name
+from digitus.keypoints.io.keypoints import choose_keypoints
 from digitus.keypoints.models.pipeline import TRIANGULATOR, Pipeline
 from digitus.keypoints.preprocess.cache import FEWEST, cached
 from digitus.keypoints.preprocess.decoding import in_threads
 from digitus.keypoints.preprocess.intake import Intake
+from digitus.keypoints.preprocess.labels import likely_unit, mended_labels, require_motion
 from digitus.keypoints.preprocess.samples import Samples, select
 from digitus.keypoints.preprocess.splits import by_novelty, split, spread_out
 from digitus.keypoints.preprocess.stabilisation import Stabiliser, camera_motion
@@ -38,12 +40,22 @@ BACKGROUND_FRAMES = 96
 log = logging.getLogger(__name__)
 
 
+def choose_labels(dataset: Dataset, settings: Settings) -> tuple[Dataset, Settings]:
+    """Keep the keypoints that are wanted, and settle the labels' unit unless it was given."""
+    dataset = choose_keypoints(dataset, settings.keypoints)
+    if "label_unit" not in settings.model_fields_set and (unit := likely_unit(dataset)) != "m":
+        log.warning(f"The labels are taken to be in {unit}, by their size. If they are not, give --label-unit.")
+        settings = settings.model_copy(update={"label_unit": unit})
+    return dataset, settings
+
+
 def decode(dataset: Dataset, settings: Settings, clock: Clock = UNTIMED) -> Samples:
     """Split the data, measure the views on the training frames, and decode as much as there is time for."""
     parts = list(split(dataset, at_random=settings.split == "random"))
-    intake = Intake(measure_views(dataset, parts[0], settings))
+    require_motion(dataset)
+    intake, labels = Intake(measure_views(dataset, parts[0], settings)), mended_labels(dataset, None)
     # Each part by novelty, and the parts in step, so that stopping anywhere leaves enough of both.
-    order = np.concatenate([rows[by_novelty(dataset.labels[rows])] for rows in parts])
+    order = np.concatenate([rows[by_novelty(labels[rows])] for rows in parts])
     order = order[np.argsort(np.concatenate([np.arange(len(rows)) / len(rows) for rows in parts]), stable=True)]
     decoded = cached(dataset, intake, order, clock.after(DECODING_SHARE))
     ready = decoded.rows[decoded.present.any(1).numpy()]
@@ -109,7 +121,7 @@ def warn_of_thinning(work: str, wanted: int, kept: int) -> None:
 def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> list[View]:
     chosen = {find_name(name, dataset.cameras, "--views") for name in settings.views or dataset.cameras}
     may_crop = settings.model == TRIANGULATOR and settings.crop == "auto" and not settings.center_crop
-    poses = dataset.labels[rows].reshape(len(rows), -1, 3)
+    poses = mended_labels(dataset, None)[rows]
     reach = np.concatenate([np.fmax.reduce(poses, 1), np.fmax.reduce(-poses, 1)], 1)
     furthest = rows[reach.argmax(0)]  # along each axis, which a crop must have room for
     views = []

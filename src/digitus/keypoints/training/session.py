@@ -16,6 +16,7 @@ from torch import nn
 
 from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Dataset
+from digitus.keypoints.io.keypoints import choose_keypoints
 from digitus.keypoints.models.pipeline import OWN
 from digitus.keypoints.runs.folder import SETTINGS, Run, open_run, save_run
 from digitus.keypoints.training.checkpoint import Checkpoint, open_checkpoint
@@ -69,9 +70,9 @@ def resume_from(folder: Path, dataset: Dataset, settings: Settings, module: nn.M
 
 def finished(folder: Path, dataset: Dataset, options: dict[str, Any], module: nn.Module | None) -> Run:
     """Return a run that needs no more training, if it is the one asked for."""
-    require_same(resolve(read_config(folder / SETTINGS)), options, folder)
+    settings = require_same(resolve(read_config(folder / SETTINGS)), options, folder)
     run = open_run(folder, module)
-    require_same_labels(dataset, run.data, folder)
+    require_same_labels(choose_keypoints(dataset, settings.keypoints), run.data, folder)
     log.info(f"{folder} is finished already.")
     return run
 

@@ -49,9 +49,10 @@ class Settings(BaseModel):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = Field(
         0, description="For the weights, the batches and the augmentation."
     )
-    label_unit: Literal["m", "cm", "mm"] = Field(
-        "m", description="The labels' unit. It affects only how errors are printed."
+    keypoints: Annotated[tuple[str, ...] | None, BeforeValidator(listed)] = Field(
+        None, description="The keypoints to learn, as in index,thumb. By default, all positions."
     )
+    label_unit: Literal["m", "cm", "mm"] = Field("m", description="The labels' unit, if their size should mislead.")
     split: Literal["blocks", "random"] = Field(
         "blocks", description="What is held out: blocks of time or whole groups, or random samples."
     )

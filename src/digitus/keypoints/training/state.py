@@ -18,6 +18,7 @@ from digitus.keypoints.models.pipeline import LIFTER, OWN, SMALL, TRIANGULATOR, 
 from digitus.keypoints.models.trunks import require_backbone
 from digitus.keypoints.preprocess.cache import cached
 from digitus.keypoints.preprocess.intake import Intake
+from digitus.keypoints.preprocess.labels import label_changes
 from digitus.keypoints.preprocess.samples import Samples, select
 from digitus.keypoints.training.budget import compute_budget
 from digitus.keypoints.training.checkpoint import Checkpoint, Record
@@ -117,8 +118,8 @@ def describe(pipeline: Pipeline, samples: Samples, settings: Settings) -> None:
     for view, found, tried in zip(pipeline.config.views, rig.found, rig.likeness != 0, strict=True):
         if not found and (tried or settings.model == TRIANGULATOR) and pipeline.config.model != LIFTER:
             log.warning(f"No fixed camera explains view {view.name!r}, so the model learns from its whole picture.")
-    if samples.delay:
-        log.info(f"The labels are {samples.delay}, and are corrected for that.")
+    for change in label_changes(samples.dataset, samples.delay):
+        log.log(logging.WARNING if change.spoilt else logging.INFO, f"{change.text} {change.advice}")
     if settings.merge_validation:
         log.info(f"Training on all {len(samples.rows)} samples, so there will be no held-out error.")
     else:

@@ -11,6 +11,7 @@ from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.models.lifter import Lifter
 from digitus.keypoints.preprocess.footage import Footage
 from digitus.keypoints.preprocess.samples import Samples
+from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run
 
 FRAMES = 128  # of each view, on which depth is judged
@@ -26,7 +27,7 @@ class Camera:
         self.dataset, self.samples, self.run, self.place = dataset, samples, run, place
         self.labels = labels  # of the whole data set, in step with the frames
         self.view, self.rig = run.pipeline.config.views[place], run.pipeline.network.rig
-        self.positions = dataset.in_time_order(np.arange(len(dataset))).argsort()  # each row's place in time
+        self.positions = timeline(dataset).order.argsort()  # each row's place in time
         self.subject = f"camera {self.view.name}"
         self.places = samples.present[: samples.training, place].nonzero()[:, 0]
         self.footage = Footage.of(samples, place, FRAMES)

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,6 +13,7 @@ from digitus.errors import InputError
 from digitus.files import atomic, cache_folder
 from digitus.keypoints.diagnostics.checking import inventory
 from digitus.keypoints.diagnostics.checking.finding import Finding, counted
+from digitus.keypoints.diagnostics.checking.labels import SPOILT
 from digitus.keypoints.diagnostics.checking.scan import Notebook, Scan, scan_files
 from digitus.keypoints.diagnostics.checking.trial import Trial, try_training
 from digitus.keypoints.io.dataset import Dataset
@@ -19,6 +21,7 @@ from digitus.keypoints.io.layouts import open_dataset, source_of
 from digitus.keypoints.preprocess.cache import short_name
 from digitus.keypoints.training.clock import Clock
 from digitus.keypoints.training.hardware import choose_device
+from digitus.keypoints.training.preparation import choose_labels
 from digitus.keypoints.training.settings import resolve
 from digitus.outputs import check_output, note_written
 
@@ -44,7 +47,8 @@ def check(
     data: str | PathLike[str],
     out: str | PathLike[str] | None = None,
     *,
-    label_unit: str = "m",
+    keypoints: str | Sequence[str] | None = None,
+    label_unit: str | None = None,
     minutes: float = 0.85,
     device: str = "auto",
     overwrite: bool = False,
@@ -54,7 +58,9 @@ def check(
 
     Bad files are findings. Only data that cannot be opened at all raises `InputError`.
     """
-    unit = resolve({"label_unit": label_unit, "minutes": minutes}).label_unit
+    settings = resolve(
+        {"keypoints": keypoints, "minutes": minutes} | ({"label_unit": label_unit} if label_unit else {})
+    )
     clock, path, notebook = Clock(started or time.monotonic(), 60 * minutes), Path(data), Notebook()
     picture = Path(out) if out else cache_folder() / "checks" / f"{short_name(path.resolve())}.png"
     if picture.suffix.lower() != ".png":
@@ -62,7 +68,9 @@ def check(
     check_output(picture, overwrite=overwrite or not out)
     device = str(choose_device(device.lower()))
     datasets, found = open_parts(path, notebook)
-    total = sum(map(len, datasets.values()))
+    first = next(iter(datasets))
+    datasets[first], settings = choose_labels(datasets[first], settings)
+    unit, total = settings.label_unit, sum(map(len, datasets.values()))
     scans = {
         part: scan_files(dataset, notebook, READING_SHARE * clock.budget * max(len(dataset) / total, 0.1))
         for part, dataset in datasets.items()
@@ -104,6 +112,8 @@ def conclude(scan: Scan, found: list[Finding], trial: Trial, picture: Path | Non
         verdict = f"This will not work yet: {counted(errors, 'error')} and {counted(warnings, 'warning')}."
     elif trial.rmse_mm is None or any(one.subject == "model" and one.level != "ok" for one in found):
         verdict = "The files can be used, but nothing shows yet that a model can learn from them."
+    elif any(finding.subject == SPOILT for finding in found):
+        verdict = "Some labels are spoilt. Mend them, or training will go without them."
     else:
         verdict = f"This will work, with {counted(warnings, 'warning')}." if warnings else "This will work."
     counts, scores = (len(scan.dataset), len(scan.rows), trial.samples), (trial.rmse_mm, trial.mean_rmse_mm)

@@ -10,10 +10,11 @@ from digitus.keypoints.diagnostics.checking.finding import Finding, counted, som
 from digitus.keypoints.geometry.metrics import MILLIMETRES, score
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.models.health import Fault
-from digitus.keypoints.preprocess.labels import absurd
+from digitus.keypoints.preprocess.labels import label_changes
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.runs.folder import Run
 
+SPOILT = "spoilt labels"  # the subject of findings that keep `check` from approving
 BATCH = 16
 LEARNT = 0.7  # of the error of always giving the mean
 SIGMAS = 5  # a label misfits if it is this many sigmas from the prediction,
@@ -26,14 +27,8 @@ FAULTS = {
 
 def mending(dataset: Dataset, samples: Samples) -> Iterator[Finding]:
     """Say what was done to the labels before training."""
-    if samples.delay:
-        text = f"They were taken {samples.delay}. Training corrects for that."
-        yield Finding("warning", "labels", text, "Stamp frames and labels by one clock, and pair them by time.")
-    rows, keypoints = absurd(dataset.labels).nonzero()
-    if len(rows):
-        named = [f"{dataset.ids[row]} ({dataset.keypoints[k]})" for row, k in zip(rows, keypoints, strict=True)]
-        text = f"Training leaves out {counted(len(rows), 'label')} lying far from all others: {some_of(named)}."
-        yield Finding("warning", "labels", text, "Are they in another unit? Correct them, or empty their cells.")
+    for change in label_changes(dataset, samples.delay):
+        yield Finding("warning", SPOILT if change.spoilt else "labels", change.text, change.advice)
 
 
 def learning(samples: Samples, run: Run) -> Iterator[Finding]:

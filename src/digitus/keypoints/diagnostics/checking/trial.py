@@ -22,6 +22,7 @@ from digitus.keypoints.diagnostics.findings import findings
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.splits import spread_out
+from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run
 from digitus.keypoints.training.loop import Trained, fit
 from digitus.keypoints.training.preparation import calibrate, decode, stabilise, synchronise
@@ -81,7 +82,8 @@ def part_to_try(scan: Scan) -> Dataset:
     dataset = replace(scan.dataset, read=scan.read, files=())
     if len(dataset) <= MOST_ROWS:
         return dataset
-    rows = dataset.in_time_order(np.flatnonzero(dataset.labelled))
+    order = timeline(dataset).order
+    rows = order[dataset.labelled[order]]
     stretches = [some[: MOST_ROWS // STRETCHES] for some in np.array_split(rows, STRETCHES)]
     return dataset.subset(np.concatenate(stretches)) if len(rows) else dataset
 
