@@ -25,7 +25,8 @@ class Estimate:
     error_px: float | None = None  # the sigma of the keypoints' projections, over the recorded motion
     residual_px: float | None = None  # the median distance of the tracked corners from their projections
     poses: dict[str, Camera] = field(default_factory=dict)  # by recording, for those in which it stood elsewhere
-    advice: str = ""
+    advice: str = ""  # what would help, if it is not trusted
+    contradiction: str = ""  # how the recordings disagree with what was given about it
 
     @property
     def link(self) -> str | None:
