@@ -10,7 +10,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from digitus.keypoints.diagnostics.drawing import colour_of
 from digitus.keypoints.diagnostics.report import gallery, measures, verdicts
-from digitus.keypoints.diagnostics.report.charts import draw_charts
 from digitus.keypoints.diagnostics.report.results import Results
 
 LETTERS = 600  # of any one text, so that no name can swell the file
@@ -18,6 +17,8 @@ LETTERS = 600  # of any one text, so that no name can swell the file
 
 def render(results: Results) -> str:
     """Return the whole page, which loads nothing and may run only its own script."""
+    from digitus.keypoints.diagnostics.report.charts import draw_charts  # `predict` need not wait for matplotlib
+
     slides, uncertainty = gallery.slides(results), measures.uncertainty(results)
     misses = [slide.miss for slide in slides["Worst"] if slide.miss]
     style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("report.css", "report.js"))
