@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from digitus.keypoints.diagnostics.canvases import Canvas, Projector, canvases_of
 from digitus.keypoints.diagnostics.drawing import Strip, colour_of, draw, draw_sheet
+from digitus.keypoints.diagnostics.reprojection import Canvas, Projector, reproject
 from digitus.keypoints.experiments.scene import CAMERAS, camera_matrix
 from digitus.keypoints.geometry.warps import project, whole_picture
 from digitus.keypoints.io.dataset import Frame
@@ -12,7 +12,7 @@ from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.models.triangulator import Architecture
 from digitus.keypoints.models.trunks import small_trunk
-from digitus.keypoints.preprocess.intake import Intake, gather
+from digitus.keypoints.preprocess.preprocessor import Preprocessor, gather
 from digitus.keypoints.preprocess.view import measure_view
 
 FRONTAL = np.array([[100.0, 0, 80, 0], [0, 100, 60, 0], [0, 0, 1, 0]])
@@ -28,8 +28,8 @@ def middle_of(weights):
 
 def test_points_fall_where_the_true_camera_sees_them_and_follow_a_bump(run, frames):
     rgb, depth, labels = (array[0] for array in frames)
-    still = canvases_of(run.pipeline, list(map(Frame, rgb, depth, strict=True)))
-    bumped = canvases_of(
+    still = reproject(run.pipeline, list(map(Frame, rgb, depth, strict=True)))
+    bumped = reproject(
         run.pipeline, list(map(Frame, *(np.roll(a, (3, -5), (1, 2)) for a in (rgb, depth)), strict=True))
     )
     for position, before, after in zip(CAMERAS.values(), still, bumped, strict=True):
@@ -57,11 +57,14 @@ def test_a_large_depth_view_has_the_same_spot_in_its_raw_and_reduced_pictures():
     depth = np.full((600, 900), 900, np.uint16)
     depth[:, :90], depth[300:360, 600:660] = 0, 400
     frames = [Frame(None, depth), Frame(None, None), Frame(None, depth)]
-    intake = Intake([measure_view(name, frames[:1]) for name in "abc"])
-    rig, motion = Rig(intake.sizes), torch.eye(3).expand(3, 3, 3)
+    preprocessor = Preprocessor([measure_view(name, frames[:1]) for name in "abc"])
+    rig, motion = Rig(preprocessor.sizes), torch.eye(3).expand(3, 3, 3)
     rig.found[:2] = True
-    projector, (rgb, depths, present) = Projector(intake.views, rig, torch.zeros(3), 1), gather(intake.views, [frames])
-    raw, reduced = projector.raw(frames, motion), projector.reduced(intake(rgb, depths)[0], motion, present[0])
+    projector, (rgb, depths, present) = (
+        Projector(preprocessor.views, rig, torch.zeros(3), 1),
+        gather(preprocessor.views, [frames]),
+    )
+    raw, reduced = projector.raw(frames, motion), projector.reduced(preprocessor(rgb, depths)[0], motion, present[0])
     point = np.array([*middle_of(reduced[0].picture[..., 0] > 200), 0])  # a new rig's camera just drops z
     np.testing.assert_allclose(raw[0].pixels(point), [629.5, 329.5], atol=0.01)
     for canvases in (raw, reduced):

@@ -9,7 +9,7 @@ from digitus import InputError
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.preprocess import cache
 from digitus.keypoints.preprocess.cache import cached
-from digitus.keypoints.preprocess.intake import Intake
+from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.view import View
 
 SAMPLE_GB = 3 * 96 * 96 * 4 / 1e9
@@ -25,8 +25,8 @@ def load(dataset, rows=None, **options):
     """Return what the cache gives, and the rows that it had to read."""
     read = []
     counted = replace(dataset, read=lambda row, names: read.append(row) or dataset.read(row, names))
-    intake = Intake([View(name, (96, 96), (96, 96), 1, 200.0) for name in dataset.cameras])
-    return cached(counted, intake, np.arange(len(dataset)) if rows is None else rows, **options), sorted(read)
+    preprocessor = Preprocessor([View(name, (96, 96), (96, 96), 1, 200.0) for name in dataset.cameras])
+    return cached(counted, preprocessor, np.arange(len(dataset)) if rows is None else rows, **options), sorted(read)
 
 
 def test_a_second_run_reads_no_file_and_nothing_is_written_beside_the_data(lazydata, frames):

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from digitus.keypoints.geometry.warps import project
 from digitus.keypoints.io.dataset import Frame
-from digitus.keypoints.preprocess.intake import Intake, gather
+from digitus.keypoints.preprocess.preprocessor import Preprocessor, gather
 from digitus.keypoints.preprocess.view import View, measure_view
 
 
 def reduced(view, frame):
-    return Intake([view])(*gather([view], [[frame]])[:2])[0, 0].numpy()
+    return Preprocessor([view])(*gather([view], [[frame]])[:2])[0, 0].numpy()
 
 
 def dot_at(spot):

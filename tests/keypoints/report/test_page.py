@@ -13,12 +13,12 @@ from selenium import webdriver
 from selenium.webdriver import Keys
 
 from digitus.keypoints.calibration.result import Estimate
-from digitus.keypoints.diagnostics.canvases import Canvas
 from digitus.keypoints.diagnostics.checking.finding import Finding
 from digitus.keypoints.diagnostics.report import gallery, measures, verdicts
 from digitus.keypoints.diagnostics.report.page import render
 from digitus.keypoints.diagnostics.report.results import Results
 from digitus.keypoints.diagnostics.report.verdicts import UNKNOWN, WRONG_LABEL, WRONG_MODEL
+from digitus.keypoints.diagnostics.reprojection import Canvas
 from digitus.keypoints.geometry.camera import Camera
 
 MARKUP = "</script></title>\"'><img src=x onerror=document.title=1>{{7*7}}$x$"

@@ -72,24 +72,24 @@ def fit_pinhole(matrix: np.ndarray, size: tuple[int, int], centre: np.ndarray, s
         return cv2.Rodrigues(free[:3])[0], free[3:5], free[5:7], free[7:9], math.hypot(free[9], 1 / FARTHEST)
 
     def misses(free: np.ndarray) -> np.ndarray:
-        rotation, zoom, spot, principal, nearness = unpack(free)
+        rotation, zoom, spot, principal, inverse_distance = unpack(free)
         turned = points @ rotation.T
-        depth = np.maximum(1 + nearness * turned[:, 2:], 0.01)
+        depth = np.maximum(1 + inverse_distance * turned[:, 2:], 0.01)
         seen = principal + (zoom * turned[:, :2] + spot - principal) / depth
         return np.concatenate([((seen - pixels) * weights).ravel(), PULL * (principal - middle) / max(size)])
 
     def fitted(hand: int) -> np.ndarray:
         left, _, right = np.linalg.svd(slopes * [[hand], [1]], full_matrices=False)
         rotation = np.vstack([left @ right, np.cross(*left @ right)])
-        zoom, nearness = np.linalg.norm(slopes, axis=1) * [hand, 1], max(local[2, :3] @ rotation[2], 0.01)
-        start = np.concatenate([cv2.Rodrigues(rotation)[0][:, 0], zoom, local[:2, 3], middle, [nearness]])
+        zoom, inverse_distance = np.linalg.norm(slopes, axis=1) * [hand, 1], max(local[2, :3] @ rotation[2], 0.01)
+        start = np.concatenate([cv2.Rodrigues(rotation)[0][:, 0], zoom, local[:2, 3], middle, [inverse_distance]])
         return np.asarray(least_squares(misses, start, method="lm", x_scale="jac", ftol=1e-5, max_nfev=300).x)
 
     best = min(map(fitted, (1, -1)), key=lambda free: np.linalg.norm(misses(free)) + CLEARLY * (free[3] < 0))
-    rotation, zoom, spot, principal, nearness = unpack(best)
-    intrinsics = np.diag([*zoom / nearness, 1])
+    rotation, zoom, spot, principal, inverse_distance = unpack(best)
+    intrinsics = np.diag([*zoom / inverse_distance, 1])
     intrinsics[:2, 2] = principal
-    translation = spread * np.array([*(spot - principal) / zoom, 1 / nearness]) - rotation @ centre
+    translation = spread * np.array([*(spot - principal) / zoom, 1 / inverse_distance]) - rotation @ centre
     perspective = np.linalg.norm((points @ slopes.T + local[:2, 3] - pixels) * weights)
     error = float(np.linalg.norm(misses(best)[:-2]))
     return Pinhole(

@@ -46,7 +46,7 @@ def self_calibrate(
     samples: Samples, known: Sequence[Camera | None] = (), searched: Sequence[bool] = (), may_follow: bool = True
 ) -> FoundCameras:
     """Keep the cameras that are `known`, and search for those of the other views, or of those marked as `searched`."""
-    views = len(samples.intake.views)
+    views = len(samples.preprocessor.views)
     cameras, scores = list(known or [None] * views), [0.0] * views
     trusted = [camera is not None for camera in cameras]
     for view, wanted in enumerate(searched or [True] * views):
@@ -66,7 +66,7 @@ def self_calibrate(
 
 def search(footage: Footage) -> tuple[Camera | None, float]:
     """Return the view's camera if one explains it, and the best likeness. The cache keeps both."""
-    samples, view = footage.samples, footage.samples.intake.views[footage.view]
+    samples, view = footage.samples, footage.samples.preprocessor.views[footage.view]
     note = samples.note("camera", footage.view, samples.stabiliser is not None)
     if not (noted := note.read()):
         projection, score = best_projection(footage)
@@ -96,7 +96,7 @@ def likeness_of(camera: Camera, footage: Footage) -> float:
     if camera.link is not None:
         return 0.0
     samples, whole = footage.samples, whole_picture(footage.size)
-    projection = normalised_projection(camera, samples.intake.views[footage.view], samples.centre, samples.scale)
+    projection = normalised_projection(camera, samples.preprocessor.views[footage.view], samples.centre, samples.scale)
     labels = footage.labels[:, moving(footage.labels)]
     return float(likeness((whole.inverse() @ projection)[None], footage.thumbnails(whole), labels))
 
@@ -104,7 +104,7 @@ def likeness_of(camera: Camera, footage: Footage) -> float:
 def find_followed_view(samples: Samples, to_beat: float) -> Framing | None:
     """Return the framing of the view that is cropped to the keypoints, if one has more than this likeness."""
     complete, best = samples.labels[: samples.training].isfinite().all((1, 2)), None
-    for view, size in enumerate(samples.intake.sizes):
+    for view, size in enumerate(samples.preprocessor.sizes):
         footage = Footage.of(samples, view, FRAMES // 4, complete)
         if len(footage.places) and samples.labels.shape[1] > 2:
             images = footage.thumbnails(whole_picture(size))

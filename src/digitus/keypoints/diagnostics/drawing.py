@@ -1,6 +1,6 @@
-"""Drawing labels and predictions on frames. `canvases.py` says where they fall.
+"""Drawing labels and predictions on frames. `reprojection.py` says where they fall.
 
-canvases = canvases_of(pipeline, frames, labels, points)  # or Projector(...).raw(...), or .reduced(...)
+canvases = reproject(pipeline, frames, labels, points)  # or Projector(...).raw(...), or .reduced(...)
 sheet = draw_sheet([Strip("Sample 7", canvases, labels, points)], keypoints)
 """
 
@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from digitus.keypoints.diagnostics.canvases import Canvas
+from digitus.keypoints.diagnostics.reprojection import Canvas
 
 type Colour = tuple[int, int, int]
 type Bone = tuple[int, int]  # two keypoints

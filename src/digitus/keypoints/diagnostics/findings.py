@@ -4,7 +4,7 @@ import torch
 
 from digitus.keypoints.diagnostics.checking import labels
 from digitus.keypoints.diagnostics.checking.cameras import Camera
-from digitus.keypoints.diagnostics.checking.depth import judge_depth
+from digitus.keypoints.diagnostics.checking.depth import depth_findings
 from digitus.keypoints.diagnostics.checking.finding import Finding
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.preprocess.labels import mended_labels
@@ -27,7 +27,7 @@ def findings(
     found: list[Finding] = []
     for camera in cameras:
         if len(camera.places):
-            found += [*camera.findings(), *judge_depth(camera, thorough)]
+            found += [*camera.findings(), *depth_findings(camera, thorough)]
     return [
         *found,
         *labels.mending(dataset, samples),

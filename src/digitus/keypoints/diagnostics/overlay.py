@@ -18,8 +18,8 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from digitus import progress
 from digitus.errors import InputError
 from digitus.files import atomic
-from digitus.keypoints.diagnostics.canvases import Canvas, Projector, canvases_of, noting_use
 from digitus.keypoints.diagnostics.drawing import Bone, Strip, draw_sheet
+from digitus.keypoints.diagnostics.reprojection import Canvas, Projector, noting_use, reproject
 from digitus.keypoints.geometry.metrics import MILLIMETRES, distances_mm
 from digitus.keypoints.inference.predictor import Prediction
 from digitus.keypoints.io.dataset import Dataset, match_names
@@ -106,7 +106,7 @@ def strips_of(run: Run, dataset: Dataset, seen: Prediction) -> Callable[[int], S
         log.warning("This run found no camera, so the points are drawn beside the frames and not on them.")
 
     def strip(row: int) -> Strip:
-        canvases = canvases_of(run.pipeline, dataset.read(row, cameras), labels[row], seen.points[row])
+        canvases = reproject(run.pipeline, dataset.read(row, cameras), labels[row], seen.points[row])
         canvases = list(map(noting_faults, noting_use(canvases, seen.used[row]), seen.faults[row], strict=True))
         title = f"Sample {dataset.ids[row]}"
         if errors[row].count():

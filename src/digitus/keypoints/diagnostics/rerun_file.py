@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import rerun as rr
 
-from digitus.keypoints.diagnostics.canvases import Canvas
 from digitus.keypoints.diagnostics.drawing import Strip, colour_of, draw
+from digitus.keypoints.diagnostics.reprojection import Canvas
 from digitus.keypoints.geometry.camera import Camera
 
 GREY = 160, 160, 160

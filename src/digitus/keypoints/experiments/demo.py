@@ -10,8 +10,8 @@ import numpy as np
 from digitus.errors import InputError
 from digitus.files import atomic
 from digitus.keypoints.api import predict, train
-from digitus.keypoints.diagnostics.canvases import canvases_of
 from digitus.keypoints.diagnostics.drawing import Strip, draw_sheet
+from digitus.keypoints.diagnostics.reprojection import reproject
 from digitus.keypoints.experiments.scene import write_scene
 from digitus.keypoints.geometry.metrics import Score, distances_mm, score
 from digitus.keypoints.io.dataset import Dataset
@@ -58,7 +58,7 @@ def draw(path: Path, run: Run, dataset: Dataset, points: np.ndarray) -> None:
     strips = [
         Strip(
             f"{title} of {len(order)} unseen samples: {errors[row]:.2f} mm from the labels on average",
-            canvases_of(run.pipeline, dataset.read(row, dataset.cameras)),
+            reproject(run.pipeline, dataset.read(row, dataset.cameras)),
             dataset.labels[row],
             points[row],
         )

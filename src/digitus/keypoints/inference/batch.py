@@ -68,7 +68,7 @@ def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
     """Return the prediction for every sample, and the samples' digests."""
     for camera in dataset.cameras:
         find_name(camera, run.pipeline.config.cameras, dataset.source)
-    decode = decoder(dataset, run.pipeline.intake)
+    decode = decoder(dataset, run.pipeline.preprocessor)
     fold(run.pipeline)
 
     def work(rows: np.ndarray) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Frame, find_name
 from digitus.keypoints.models.health import CameraWarning, explain
 from digitus.keypoints.models.layers import fold
-from digitus.keypoints.preprocess.intake import gather
+from digitus.keypoints.preprocess.preprocessor import gather
 from digitus.keypoints.runs.folder import Run, open_run
 
 BATCH = 16  # samples at a time, which bounds the memory that a call takes

@@ -106,7 +106,7 @@ class PictureChecks(nn.Module):
     least_match: Tensor
     most_novelty: Tensor
     least_texture: Tensor
-    nearness_range: Tensor
+    inverse_depth_range: Tensor
     colour_blind: Tensor
 
     def __init__(self, views: tuple[View, ...], sizes: Tensor) -> None:
@@ -122,7 +122,7 @@ class PictureChecks(nn.Module):
         self.register_buffer("least_match", torch.full((count,), -2.0))
         self.register_buffer("most_novelty", torch.full((count,), 1e9))
         self.register_buffer("least_texture", torch.full((count,), -1e9))
-        self.register_buffer("nearness_range", torch.tensor([-1e9, 1e9]).repeat(count, 1))
+        self.register_buffer("inverse_depth_range", torch.tensor([-1e9, 1e9]).repeat(count, 1))
         self.register_buffer("colour_blind", torch.zeros(count, dtype=torch.bool))  # whether BGR can go unnoticed
 
     def forward(self, pictures: Tensor, match: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,10 +130,12 @@ class PictureChecks(nn.Module):
 
         `match` (B, V) is how well each shows its view's background.
         """
-        warmth, shape, nearness = self.describe(pictures)
+        warmth, shape, inverse_depth = self.describe(pictures)
         as_given, turned = self.warmth(warmth), self.warmth(-warmth)
         bgr = (as_given - turned > 2 * HEALTH.bgr_log_odds) & (turned < as_given / 2)
-        wrong_depth = (nearness < self.nearness_range[:, 0]) | (nearness > self.nearness_range[:, 1])
+        wrong_depth = (inverse_depth < self.inverse_depth_range[:, 0]) | (
+            inverse_depth > self.inverse_depth_range[:, 1]
+        )
         novel = torch.minimum(as_given, turned) + self.shape(shape) > self.most_novelty
         strange = novel | (shape[..., -1] < self.least_texture) | (match < self.least_match)
         faults = torch.where(wrong_depth, int(Fault.DEPTH), 0)
@@ -152,7 +154,7 @@ class PictureChecks(nn.Module):
         return (faults % 2 == Fault.STRANGE) | ((faults >= Fault.DEPTH) & ~self.coloured)
 
     def describe(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return, in logs, each cell's red over blue; its brightness, and the picture's texture; and the nearness."""
+        """Return, in logs: each cell's red over blue; its brightness, and the picture's texture; inverse depth."""
         planes = pictures.permute(0, 1, 4, 2, 3).flatten(3)
         values = planes.gather(3, self.spots.expand(*planes.shape[:3], -1)).float()
         colour, near = values.unflatten(3, (2, CELLS**2, SPOTS**2)).split_with_sizes([3, 1], 2)
@@ -162,18 +164,18 @@ class PictureChecks(nn.Module):
         textures = [(grey - other).abs().mean((2, 3)) for other in (beside, cells[..., None])]
         read, saturated = near.clamp(max=1), (near - 254).clamp(min=0)  # each 0 or 1
         logs = (near.clamp(min=1) + 255 * (HEALTH.saturated_factor - 1) * saturated).log()
-        nearness = logs.sum(-1) / (read.sum(-1) + 1e-3)
+        inverse_depth = logs.sum(-1) / (read.sum(-1) + 1e-3)
         warmth = (red - blue)[:, :, 0].mean(-1)
-        return warmth, torch.cat([cells, (torch.stack(textures, -1) + 0.003).log()], -1), nearness
+        return warmth, torch.cat([cells, (torch.stack(textures, -1) + 0.003).log()], -1), inverse_depth
 
-    def fit(self, warmths: Tensor, shapes: Tensor, nearnesses: Tensor, match: Tensor, present: Tensor) -> None:
+    def fit(self, warmths: Tensor, shapes: Tensor, inverse_depths: Tensor, match: Tensor, present: Tensor) -> None:
         """Learn what is usual from what `describe` gives for some training frames, a few of which may be faulty."""
         together, each = torch.ones(CELLS**2, CELLS**2), torch.eye(CELLS**2)
         white_balance = 0.07**2 * together + 0.03**2 * each
         exposure = torch.block_diag(0.25**2 * together + 0.1**2 * each, 0.2**2 * torch.eye(2))
         for view in present.any(0).nonzero()[:, 0].tolist():
             rows = present[:, view], view
-            warmth, shape, nearness, matches = warmths[rows], shapes[rows], nearnesses[rows], match[rows]
+            warmth, shape, inverse_depth, matches = warmths[rows], shapes[rows], inverse_depths[rows], match[rows]
             self.warmth.fit(view, warmth, white_balance)
             self.shape.fit(view, shape, exposure)
             as_given, turned, novelty = (
@@ -188,9 +190,9 @@ class PictureChecks(nn.Module):
             else:
                 self.most_novelty[view] = 3 * (as_given + novelty).quantile(0.99) + 2 * CELLS**2
                 self.least_texture[view] = shape[:, -1].quantile(0.01) - 1  # a covered lens shows none
-            if self.deep[view] and len(read := nearness[nearness > 0]):
+            if self.deep[view] and len(read := inverse_depth[inverse_depth > 0]):
                 slack = torch.tensor([1 / HEALTH.depth_factor, HEALTH.depth_factor]).log()
-                self.nearness_range[view] = read.quantile(torch.tensor([0.005, 0.995])) + slack
+                self.inverse_depth_range[view] = read.quantile(torch.tensor([0.005, 0.995])) + slack
 
 
 def mended(pictures: Tensor, bgr: Tensor, wrong_depth: Tensor) -> Tensor:

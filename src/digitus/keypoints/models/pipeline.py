@@ -18,7 +18,7 @@ from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.models.triangulator import Architecture, Triangulator
 from digitus.keypoints.models.trunks import backbone
-from digitus.keypoints.preprocess.intake import Intake
+from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.stabilisation import Stabiliser, camera_motion
 from digitus.keypoints.preprocess.view import View
@@ -73,10 +73,10 @@ class Pipeline(nn.Module):
     ) -> None:
         super().__init__()
         self.config = config
-        self.intake = Intake(config.views)
-        self.stabiliser = (stabiliser or Stabiliser(self.intake.sizes)) if config.stabilised else None
-        self.picture_checks = picture_checks or PictureChecks(config.views, self.intake.sizes)
-        self.network = build_network(config, rig or Rig(self.intake.sizes), module, pretrained)
+        self.preprocessor = Preprocessor(config.views)
+        self.stabiliser = (stabiliser or Stabiliser(self.preprocessor.sizes)) if config.stabilised else None
+        self.picture_checks = picture_checks or PictureChecks(config.views, self.preprocessor.sizes)
+        self.network = build_network(config, rig or Rig(self.preprocessor.sizes), module, pretrained)
         self.register_buffer("centre", torch.zeros(3))
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("sigma_scale", torch.ones(()))  # measured on the held-out frames
@@ -111,10 +111,10 @@ class Pipeline(nn.Module):
 
     def forward(self, rgb: Sequence[Tensor | None], depth: Sequence[Tensor | None], present: Tensor) -> PipelineOutput:
         """Take each camera's colour (B, H, W, 3) uint8 and depth (B, H, W) float32, and who is present (B, V)."""
-        return self.predict(self.intake(rgb, depth), present)
+        return self.predict(self.preprocessor(rgb, depth), present)
 
     def predict(self, pictures: Tensor, present: Tensor) -> PipelineOutput:
-        """Carry on from the intake's pictures."""
+        """Carry on from the preprocessor's pictures."""
         motion, match = camera_motion(self.stabiliser, pictures)
         pictures, faults = self.picture_checks(pictures, match)
         faults = faults * present

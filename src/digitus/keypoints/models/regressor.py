@@ -54,9 +54,9 @@ class Regressor(Network):
 
 
 def to_distance(values: Tensor) -> Tensor:
-    """Turn the nearness of pictures (..., 4), in place, into a multiple of depth, with 0 for no reading."""
-    nearness = values[..., 3]
-    values[..., 3] = nearness.sign() * 255 / nearness.clamp(min=1)
+    """Turn the inverse depth of pictures (..., 4), in place, into a multiple of depth, with 0 for no reading."""
+    inverse_depth = values[..., 3]
+    values[..., 3] = inverse_depth.sign() * 255 / inverse_depth.clamp(min=1)
     return values
 
 

@@ -41,7 +41,7 @@ class Rig(nn.Module):
         self.register_buffer("trusted", torch.zeros(views, dtype=torch.bool))  # whether it explains every keypoint
         self.register_buffer("likeness", torch.zeros(views))  # how well it did when it was found, 0 to 1
         self.register_buffer("axes", torch.eye(3)[2].repeat(views, 1))  # unit vectors, away from the camera
-        self.register_buffer("depth_rows", torch.zeros(views, 4))  # row · lift(point) is 1 / nearness; or 0
+        self.register_buffer("depth_rows", torch.zeros(views, 4))  # row · lift(point) is depth / (255 × near); or 0
         self.register_buffer("mean", torch.zeros(views, 4))  # of each channel in the window, as the network reads it
         self.register_buffer("deviation", torch.ones(views, 4))
         self.register_buffer("radius", torch.ones(()))  # half the side of a patch, in space
@@ -54,7 +54,7 @@ def fit_rig(
 
     A window of None is put around the keypoints. `as_input` turns pixels (..., 4) into what the network reads.
     """
-    rig = Rig(samples.intake.sizes)
+    rig = Rig(samples.preprocessor.sizes)
     rig.likeness.copy_(torch.tensor(found.likeness))
     for view, (camera, window) in enumerate(zip(found.cameras, windows, strict=True)):
         footage = Footage.of(samples, view)
@@ -62,7 +62,7 @@ def fit_rig(
         if not len(footage.places):
             continue
         if camera is not None and camera.link is None:
-            to_pixels = normalised_projection(camera, samples.intake.views[view], samples.centre, samples.scale)
+            to_pixels = normalised_projection(camera, samples.preprocessor.views[view], samples.centre, samples.scale)
             if window is None and found.trusted[view]:
                 known = footage.labels[footage.labels[..., 0].isfinite()]
                 rig.windows[view] = window_around(project(to_pixels, known), footage.size)
@@ -86,6 +86,6 @@ def depth_row(footage: Footage, to_pixels: Tensor) -> Tensor | None:
     few = spread_out(footage.places, 256)
     points = footage.samples.labels[few]
     pixels = project(to_pixels, points.nan_to_num())
-    nearness = footage.read(box(pixels, 0 * pixels), torch.zeros(1, 2), few)[..., 0, 3]
-    usable = (nearness > 0) & ((pixels > 0) & (pixels < footage.size)).all(-1) & points[..., 0].isfinite()
-    return fit_depth(points[usable], 1 / nearness[usable])
+    inverse_depth = footage.read(box(pixels, 0 * pixels), torch.zeros(1, 2), few)[..., 0, 3]
+    usable = (inverse_depth > 0) & ((pixels > 0) & (pixels < footage.size)).all(-1) & points[..., 0].isfinite()
+    return fit_depth(points[usable], 1 / inverse_depth[usable])

@@ -297,7 +297,7 @@ def aim(rig: Rig, centres: Tensor) -> Tensor:
 
 
 def relative_depth(rig: Rig, depth: Tensor, stretch: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the gain and bias that turn the root of nearness into how far a reading lies before `depth` (B, V, K, 1).
+    """Return the gain and bias from the root of inverse depth to how far a reading lies before `depth` (B, V, K, 1).
 
     A camera that has turned reads depth along its new axis, which is `stretch` times as much. Both are 0 in a view
     whose depth does not fit its camera, as when it lags the colour.
@@ -330,17 +330,19 @@ class Triangulator(Network):
             novelty = ood(seen.features) * present
             present = present & (novelty <= 1)
         observations = self.observe(seen)
-        votes = cross_check(
+        consistency = cross_check(
             observations.planes, observations.log_sigma, present & self.rig.found, self.disagreement_limit
         )
-        present = present & ~votes.outvoted
+        present = present & ~consistency.outvoted
         guess = self.heatmaps.regress(seen, present)
         points = self.fusion(observations, guess, seen.features, present, present & self.rig.found)
         for _ in range(2 * self.refines):  # a second pass costs little, and rescues a first that was far off
             patches = self.patches(pictures, motion, seen.exposure, points.mean)
             _, points = self.refine(patches, observations, guess, seen.features, present, ALL)
-        least_sigma = (votes.points - points.mean[:, None]).abs().where(votes.disputed[..., None, None], 0).amax(1)
-        faults = votes.outvoted * int(Fault.OUTVOTED) + votes.disputed * int(Fault.DISPUTED)
+        least_sigma = (
+            (consistency.points - points.mean[:, None]).abs().where(consistency.disputed[..., None, None], 0).amax(1)
+        )
+        faults = consistency.outvoted * int(Fault.OUTVOTED) + consistency.disputed * int(Fault.DISPUTED)
         output = NetworkOutput(points, present, faults, least_sigma)
         return output if ood is None else ood.amend(output, novelty)
 

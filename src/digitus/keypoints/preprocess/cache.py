@@ -27,9 +27,9 @@ from digitus.files import atomic, cache_folder
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.tensors import packed
 from digitus.keypoints.preprocess.decoding import DIGEST, Decoded, decoder, in_threads
-from digitus.keypoints.preprocess.intake import Intake
+from digitus.keypoints.preprocess.preprocessor import Preprocessor
 
-VERSION = 3  # of what `Intake` computes, and of the notes
+VERSION = 3  # of what `Preprocessor` computes, and of the notes
 DEFAULT_CAP_GB = 50
 SPARE_BYTES = 1 << 29  # of the disk, left free
 FEWEST = 64  # samples that are decoded whatever the time
@@ -66,15 +66,15 @@ def short_name(key: object) -> str:
     return hashlib.sha256(ascii(key).encode()).hexdigest()[:16]
 
 
-def cached(dataset: Dataset, intake: Intake, rows: np.ndarray, deadline: float = math.inf) -> Entry:
+def cached(dataset: Dataset, preprocessor: Preprocessor, rows: np.ndarray, deadline: float = math.inf) -> Entry:
     """Return `rows` from the cache, decoding those that it lacks.
 
     They are taken in the order given, until `deadline` (of `time.monotonic`) or until the cache is full. The result
     may therefore lack the last of them, and it may hold other rows too.
     """
-    shape = (len(intake.views), intake.height, intake.width, 4)
+    shape = (len(preprocessor.views), preprocessor.height, preprocessor.width, 4)
     sample_bytes = math.prod(shape)
-    keys = dataset.source.resolve(), stamps(dataset), (VERSION, intake.views)
+    keys = dataset.source.resolve(), stamps(dataset), (VERSION, preprocessor.views)
     folder = cache_folder() / "frames" / "-".join(map(short_name, keys))
     record = np.dtype([("row", "<i8"), ("digest", DIGEST), ("present", "?", shape[:1])])
     try:
@@ -93,7 +93,7 @@ def cached(dataset: Dataset, intake: Intake, rows: np.ndarray, deadline: float =
                         f"The cache has room for {len(index) + room} of {len(rows)} samples. To use all, raise "
                         "DIGITUS_CACHE_GB, or point DIGITUS_CACHE at a larger disk."
                     )
-                index = extend(folder, index, dataset, intake, missing[:room], deadline)
+                index = extend(folder, index, dataset, preprocessor, missing[:room], deadline)
             # Nothing writes to it, but torch wants a writable array, and a private copy would have to fit in memory.
             pictures = np.memmap(folder / "pictures", np.uint8, "r+", shape=(len(index), *shape))
     except OSError as error:
@@ -130,15 +130,15 @@ def read_index(folder: Path, record: np.dtype, sample_bytes: int) -> np.ndarray:
 
 
 def extend(
-    folder: Path, index: np.ndarray, dataset: Dataset, intake: Intake, rows: np.ndarray, deadline: float
+    folder: Path, index: np.ndarray, dataset: Dataset, preprocessor: Preprocessor, rows: np.ndarray, deadline: float
 ) -> np.ndarray:
     """Append rows to an entry, and return its new index. What was decoded is kept even if a later file is bad."""
     count, first, began = len(index), len(index), time.monotonic()
     index = np.concatenate([index, np.empty(len(rows), index.dtype)])
     try:
         with (folder / "pictures").open("ab") as file:
-            file.truncate(count * len(intake.views) * intake.height * intake.width * 4)
-            for part in in_threads(decoder(dataset, intake), rows):
+            file.truncate(count * len(preprocessor.views) * preprocessor.height * preprocessor.width * 4)
+            for part in in_threads(decoder(dataset, preprocessor), rows):
                 file.write(part.pictures.numpy().data)
                 file.flush()
                 added = index[count : count + len(part.rows)]

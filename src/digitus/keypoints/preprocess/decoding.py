@@ -1,4 +1,4 @@
-"""From a dataset's files to the intake's pictures, on all cores."""
+"""From a dataset's files to the preprocessor's pictures, on all cores."""
 
 import hashlib
 from collections import deque
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from digitus.keypoints.io.dataset import Dataset, match_names
-from digitus.keypoints.preprocess.intake import Intake, gather
+from digitus.keypoints.preprocess.preprocessor import Preprocessor, gather
 
 CHUNK = 8  # rows a job: enough to spread Python's cost, few enough to stay in the processor's cache
 DIGEST = "U16"
@@ -30,14 +30,14 @@ class Decoded:
     digests: np.ndarray  # (M,) text that knows a sample by its content, whatever its id or layout
 
 
-def decoder(dataset: Dataset, intake: Intake) -> Callable[[np.ndarray], Decoded]:
+def decoder(dataset: Dataset, preprocessor: Preprocessor) -> Callable[[np.ndarray], Decoded]:
     """Return a function that decodes rows."""
-    names = [view.name for view in intake.views]
+    names = [view.name for view in preprocessor.views]
     cameras = [dataset.cameras[place] for place in match_names(names, dataset.cameras, "camera", dataset.source)]
 
     def decode(rows: np.ndarray) -> Decoded:
-        rgb, depth, present = gather(intake.views, [dataset.read(row, cameras) for row in rows])
-        pictures = intake(rgb, depth)
+        rgb, depth, present = gather(preprocessor.views, [dataset.read(row, cameras) for row in rows])
+        pictures = preprocessor(rgb, depth)
         sparse = pictures.numpy().view(np.uint32)[:, :, ::3, ::3]
         digests = np.array([hashlib.sha256(sample.tobytes()).hexdigest() for sample in sparse], DIGEST)
         return Decoded(rows, pictures, present, digests)

@@ -28,7 +28,7 @@ class Footage:
     def of(cls, samples: Samples, view: int, most: int = FRAMES, wanted: Tensor | bool = True) -> Footage:
         """Spread the frames over the training samples that have this view and are `wanted`. There may be none."""
         places = (samples.present[: samples.training, view] & wanted).nonzero()[:, 0]
-        return cls(samples, view, samples.intake.sizes[view], spread_out(places, most) if len(places) else places)
+        return cls(samples, view, samples.preprocessor.sizes[view], spread_out(places, most) if len(places) else places)
 
     @property
     def labels(self) -> Tensor:

@@ -10,8 +10,8 @@ from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.preprocess.cache import Entry, Note
 from digitus.keypoints.preprocess.delay import Delay
-from digitus.keypoints.preprocess.intake import Intake
 from digitus.keypoints.preprocess.labels import mended_labels
+from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.stabilisation import Stabiliser
 
 
@@ -20,7 +20,7 @@ class Samples:
     """The rows of a run: first those to train on, then those held out, each in time order."""
 
     dataset: Dataset
-    intake: Intake  # that made the pictures
+    preprocessor: Preprocessor  # that made the pictures
     decoded: Entry
     rows: np.ndarray  # (M,) in the dataset
     training: int  # how many come first
@@ -59,7 +59,7 @@ class Samples:
 
 def select(
     dataset: Dataset,
-    intake: Intake,
+    preprocessor: Preprocessor,
     decoded: Entry,
     rows: np.ndarray,
     training: int,
@@ -74,7 +74,7 @@ def select(
     present = decoded.present[slots]
     return Samples(
         dataset,
-        intake,
+        preprocessor,
         decoded,
         rows,
         training,

@@ -59,7 +59,7 @@ class View:
         return torch.tensor([[self.shrink, 0, left + middle], [0, self.shrink, top + middle], [0, 0, 1]])
 
     def enlarged(self, picture: np.ndarray) -> Frame:
-        """Return a frame that the intake reduces to this picture (H, W, 4)."""
+        """Return a frame that the preprocessor reduces to this picture (H, W, 4)."""
 
         def fill(values: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
             for axis, raw, start, reduced in zip((0, 1), self.raw_shape, self.kept[:2], self.shape, strict=True):
@@ -105,7 +105,7 @@ def part_of(depth: np.ndarray, shape: tuple[int, int], crop: Box | None) -> np.n
 
 
 def depth_range(depths: Sequence[np.ndarray]) -> tuple[float, float | None]:
-    """Return a view's `near` and `far`. The 255 levels of nearness go to what moves, however small it is."""
+    """Return a view's `near` and `far`. The 255 levels of inverse depth go to what moves, however small it is."""
     if not depths:
         return 1.0, None
     frames = np.stack([np.where(is_reading(depth), depth, np.inf) for depth in depths]).astype(np.float32)

@@ -12,8 +12,8 @@ from torch import Tensor
 from digitus.errors import InputError
 from digitus.keypoints.geometry.metrics import MILLIMETRES
 from digitus.keypoints.models.health import PictureChecks
-from digitus.keypoints.preprocess.intake import Intake
 from digitus.keypoints.preprocess.labels import unit_for
+from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.view import View
 
 FORMAT = 3
@@ -41,6 +41,7 @@ def require_format(version: int, folder: Path) -> None:
 
 def migrate(version: int, description: Json, weights: Weights) -> tuple[Json, Weights]:
     """Return a run's description, or a checkpoint's record, and its weights, as they would be stored today."""
+    weights = {name.replace(".nearness_range", ".inverse_depth_range"): value for name, value in weights.items()}
     if version >= 3:
         return description, weights
     old, plan = description["blueprint"], dict(description["plan"])
@@ -97,7 +98,7 @@ def architecture_of(widths: Json) -> Json:
 def without_health_checks(config: Json) -> Weights:
     """Return what a run of format 1 did not learn, as values that refuse only a picture that is wholly blank."""
     views, keypoints = TypeAdapter(tuple[View, ...]).validate_python(config["views"]), len(config["keypoints"])
-    checks = PictureChecks(views, Intake(views).sizes)
+    checks = PictureChecks(views, Preprocessor(views).sizes)
     checks.least_texture.fill_(math.log(0.003) + 0.01)  # just above the texture of one colour
     return checks.state_dict(prefix="picture_checks.") | {
         "label_mean": torch.zeros(keypoints, 3),

@@ -58,7 +58,7 @@ def build_pipeline(
     module: nn.Module | None = None,
 ) -> Pipeline:
     """Return a model that is ready for its first step."""
-    dataset, views, transforms = samples.dataset, samples.intake.views, choose_transforms(settings)
+    dataset, views, transforms = samples.dataset, samples.preprocessor.views, choose_transforms(settings)
     encode = Tensor.sqrt if settings.model == TRIANGULATOR else to_distance
     rig = fit_rig(samples, found, asked_windows(views, settings), lambda x: encode(recolour(x, transforms, False)))
     checks = fit_picture_checks(samples)
@@ -144,7 +144,7 @@ def with_resnet(config: ModelConfig, build: Callable[..., Pipeline], settings: S
 
 
 def fit_picture_checks(samples: Samples) -> PictureChecks:
-    checks, parts = PictureChecks(samples.intake.views, samples.intake.sizes), []
+    checks, parts = PictureChecks(samples.preprocessor.views, samples.preprocessor.sizes), []
     for places in spread_out(torch.arange(samples.training), HEALTH_FRAMES).split(16):
         pictures, _, present, _ = samples.take(places)
         parts.append((*checks.describe(pictures), camera_motion(samples.stabiliser, pictures)[1], present))

@@ -22,8 +22,8 @@ from digitus.keypoints.io.keypoints import choose_keypoints
 from digitus.keypoints.models.pipeline import TRIANGULATOR, Pipeline
 from digitus.keypoints.preprocess.cache import FEWEST, cached
 from digitus.keypoints.preprocess.decoding import in_threads
-from digitus.keypoints.preprocess.intake import Intake
 from digitus.keypoints.preprocess.labels import likely_unit, mended_labels, require_motion
+from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.samples import Samples, select
 from digitus.keypoints.preprocess.splits import by_novelty, split, spread_out
 from digitus.keypoints.preprocess.stabilisation import Stabiliser, camera_motion
@@ -53,26 +53,26 @@ def decode(dataset: Dataset, settings: Settings, clock: Clock = UNTIMED) -> Samp
     """Split the data, measure the views on the training frames, and decode as much as there is time for."""
     parts = list(split(dataset, at_random=settings.split == "random"))
     require_motion(dataset)
-    intake, labels = Intake(measure_views(dataset, parts[0], settings)), mended_labels(dataset, None)
+    preprocessor, labels = Preprocessor(measure_views(dataset, parts[0], settings)), mended_labels(dataset, None)
     # Each part by novelty, and the parts in step, so that stopping anywhere leaves enough of both.
     order = np.concatenate([rows[by_novelty(labels[rows])] for rows in parts])
     order = order[np.argsort(np.concatenate([np.arange(len(rows)) / len(rows) for rows in parts]), stable=True)]
-    decoded = cached(dataset, intake, order, clock.after(DECODING_SHARE))
+    decoded = cached(dataset, preprocessor, order, clock.after(DECODING_SHARE))
     ready = decoded.rows[decoded.present.any(1).numpy()]
     train, held_out = (rows[np.isin(rows, ready)] for rows in parts)
     if not (len(train) and len(held_out)):
         raise InputError(f"{dataset.source} has too few samples with both a frame and a label to train on.")
     if clock.timed and not np.isin(order, decoded.rows).all():
         warn_of_thinning("Decoding", len(order), len(train) + len(held_out))
-    return select(dataset, intake, decoded, np.concatenate([train, held_out]), len(train))
+    return select(dataset, preprocessor, decoded, np.concatenate([train, held_out]), len(train))
 
 
 def synchronise(samples: Samples, settings: Settings) -> Samples:
     """Put the labels in step with the frames. The result's `delay` is how late they were."""
-    dataset, intake = samples.dataset, samples.intake
-    if settings.delay == 0 or not (delay := choose_delay(dataset, samples, intake.sizes, settings.delay)):
+    dataset, preprocessor = samples.dataset, samples.preprocessor
+    if settings.delay == 0 or not (delay := choose_delay(dataset, samples, preprocessor.sizes, settings.delay)):
         return samples
-    in_step = select(dataset, intake, samples.decoded, samples.rows, samples.training, samples.motion, delay)
+    in_step = select(dataset, preprocessor, samples.decoded, samples.rows, samples.training, samples.motion, delay)
     return replace(in_step, stabiliser=samples.stabiliser)
 
 
@@ -81,7 +81,7 @@ def stabilise(samples: Samples, settings: Settings, clock: Clock = UNTIMED) -> S
     if not settings.steady:
         return samples
     dataset, count, training = samples.dataset, len(samples.rows), samples.training
-    stabiliser, note, kept = Stabiliser(samples.intake.sizes), samples.note("stabiliser"), np.arange(count)
+    stabiliser, note, kept = Stabiliser(samples.preprocessor.sizes), samples.note("stabiliser"), np.arange(count)
     samples, deadline = replace(samples, motion=samples.motion.clone()), clock.after(STABILISING_SHARE)
     if noted := note.read():
         samples.motion.copy_(noted.pop("motion"))
@@ -100,13 +100,13 @@ def stabilise(samples: Samples, settings: Settings, clock: Clock = UNTIMED) -> S
             samples.motion[torch.from_numpy(kept)],
             training - count + len(kept),
         )
-        samples = select(dataset, samples.intake, samples.decoded, rows, training, motion, samples.delay)
+        samples = select(dataset, samples.preprocessor, samples.decoded, rows, training, motion, samples.delay)
     return replace(samples, stabiliser=stabiliser if stabiliser.enabled.any() else None)
 
 
 def calibrate(samples: Samples, settings: Settings, known: Sequence[Camera | None] = ()) -> FoundCameras:
     """Return each view's camera: the one that is `known`, or else the one that a search by likeness finds."""
-    triangulating, windows = settings.model == TRIANGULATOR, asked_windows(samples.intake.views, settings)
+    triangulating, windows = settings.model == TRIANGULATOR, asked_windows(samples.preprocessor.views, settings)
     searched = [triangulating or window is None for window in windows]  # a regressor needs a camera only to crop by
     return self_calibrate(samples, known, searched, may_follow=triangulating and settings.crop == "auto")
 

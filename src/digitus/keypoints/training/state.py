@@ -17,8 +17,8 @@ from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.models.pipeline import LIFTER, OWN, SMALL, TRIANGULATOR, Pipeline
 from digitus.keypoints.models.trunks import require_backbone
 from digitus.keypoints.preprocess.cache import cached
-from digitus.keypoints.preprocess.intake import Intake
 from digitus.keypoints.preprocess.labels import label_changes
+from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.samples import Samples, select
 from digitus.keypoints.training.budget import compute_budget
 from digitus.keypoints.training.checkpoint import Checkpoint, Record
@@ -69,7 +69,7 @@ def initialise(
 ) -> TrainingState:
     """Build the model and plan its training, for the time that is left."""
     count = samples.trained_on(settings.merge_validation)
-    budget = compute_budget(settings, count, len(samples.intake.views), clock, accelerator)
+    budget = compute_budget(settings, count, len(samples.preprocessor.views), clock, accelerator)
     pipeline = build_pipeline(samples, cameras, settings, budget, module)
     describe(pipeline, samples, settings)
     processes = accelerator.num_processes
@@ -90,12 +90,12 @@ def restore(checkpoint: Checkpoint, dataset: Dataset, folder: Path, module: nn.M
     """Return the state of the run in `folder`, once the samples' content shows that they are the same."""
     record, rows, extras = checkpoint.record, np.array(checkpoint.record.rows), checkpoint.extras
     require_same_labels(dataset, record.data, folder)
-    pipeline, intake = Pipeline(record.config, module), Intake(record.config.views)
+    pipeline, preprocessor = Pipeline(record.config, module), Preprocessor(record.config.views)
     pipeline.load_state_dict(checkpoint.weights)
-    decoded = cached(dataset, intake, rows)
+    decoded = cached(dataset, preprocessor, rows)
     if not np.isin(rows, decoded.rows).all():
         raise InputError(f"The cache has no room for the samples of {folder}. Raise DIGITUS_CACHE_GB, or free space.")
-    samples = select(dataset, intake, decoded, rows, record.training, extras["motion"], record.delay)
+    samples = select(dataset, preprocessor, decoded, rows, record.training, extras["motion"], record.delay)
     if len(changed := rows[samples.digests != record.digests]):
         raise other_data(dataset, folder, f"the frames of sample {dataset.ids[changed[0]]!r} differ")
     samples = replace(samples, stabiliser=pipeline.stabiliser)

@@ -23,14 +23,14 @@ CLEARLY_BETTER = 0.8  # of a rival's misfit
 LEAST_LAG = 0.5  # frames
 
 
-def judge_depth(camera: Camera, thorough: bool) -> Iterator[Finding]:
+def depth_findings(camera: Camera, thorough: bool) -> Iterator[Finding]:
     if not camera.view.depth_shape:
         return
     footage, subject = camera.footage, camera.subject
     window = camera.rig.windows[camera.place]
     width, height = (2 * window.diagonal()[:2]).round().long().tolist()  # every pixel: a coarser grid aliases stripes
-    nearness = footage.read(window, grid(height, width), spread_out(footage.places, HOLE_FRAMES))[..., 3]
-    share = float((nearness == 0).float().mean())
+    inverse_depth = footage.read(window, grid(height, width), spread_out(footage.places, HOLE_FRAMES))[..., 3]
+    share = float((inverse_depth == 0).float().mean())
     holes = f"Where the model looks, {share:.0%} of its depth is holes."
     if share >= MANY_HOLES:
         cure = "See that the keypoints are within the sensor's range, and neither shiny nor black in infrared."
@@ -77,10 +77,10 @@ def read_at_keypoints(camera: Camera, lags: tuple[int, ...]) -> Iterator[tuple[T
     points = ((labels - samples.centre) / samples.scale).float()
     pixels = project(rig.windows[camera.place] @ rig.projections[camera.place], points.nan_to_num())
     dots = box(pixels, 0 * pixels).flatten(1, 2)
-    nearness = footage.read(dots, torch.zeros(1, 2), footage.places)[..., 0, 3].view(points.shape[:-1])
-    usable = (nearness > 0) & ((pixels > 0) & (pixels < footage.size)).all(-1) & points[..., 0].isfinite()
+    inverse_depth = footage.read(dots, torch.zeros(1, 2), footage.places)[..., 0, 3].view(points.shape[:-1])
+    usable = (inverse_depth > 0) & ((pixels > 0) & (pixels < footage.size)).all(-1) & points[..., 0].isfinite()
     for lag, kept in enumerate(usable.unbind(1)):
-        yield spread_out(points[:, lag][kept], POINTS), 1 / spread_out(nearness[:, lag][kept], POINTS)
+        yield spread_out(points[:, lag][kept], POINTS), 1 / spread_out(inverse_depth[:, lag][kept], POINTS)
 
 
 def lag_of_changes(camera: Camera) -> float:

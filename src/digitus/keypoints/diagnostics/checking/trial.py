@@ -13,12 +13,12 @@ from PIL import Image
 
 from digitus.errors import InputError
 from digitus.files import cache_in
-from digitus.keypoints.diagnostics.canvases import canvases_of
 from digitus.keypoints.diagnostics.checking.finding import Finding
 from digitus.keypoints.diagnostics.checking.labels import error_of_the_mean
 from digitus.keypoints.diagnostics.checking.scan import Scan
 from digitus.keypoints.diagnostics.drawing import Strip, draw_sheet
 from digitus.keypoints.diagnostics.findings import findings
+from digitus.keypoints.diagnostics.reprojection import reproject
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.splits import spread_out
@@ -95,7 +95,7 @@ def draw_labels(dataset: Dataset, samples: Samples, run: Run) -> Image.Image:
     names, strips = [view.name for view in run.pipeline.config.views], []
     for place in spread_out(np.flatnonzero(gaps == gaps.min()), SHOWN):
         row = samples.rows[place]
-        canvases = canvases_of(run.pipeline, dataset.read(row, names))
+        canvases = reproject(run.pipeline, dataset.read(row, names))
         strips.append(Strip(f"Sample {dataset.ids[row]}", canvases, labels[place]))
     return draw_sheet(strips, dataset.keypoints)
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from digitus.files import atomic
-from digitus.keypoints.diagnostics.canvases import Canvas, Projector, noting_use
 from digitus.keypoints.diagnostics.checking.labels import BATCH
 from digitus.keypoints.diagnostics.findings import Finding, findings
 from digitus.keypoints.diagnostics.report import gallery, measures
 from digitus.keypoints.diagnostics.report.measures import figure
 from digitus.keypoints.diagnostics.report.page import render
 from digitus.keypoints.diagnostics.report.results import Facts, Results
+from digitus.keypoints.diagnostics.reprojection import Canvas, Projector, noting_use
 from digitus.keypoints.geometry.metrics import score
 from digitus.keypoints.geometry.warps import project
 from digitus.keypoints.inference.opencv import pinholes, write_cameras

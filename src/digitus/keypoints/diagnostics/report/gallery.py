@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from digitus.keypoints.diagnostics.canvases import Canvas
 from digitus.keypoints.diagnostics.drawing import mark_radius
 from digitus.keypoints.diagnostics.report.results import Results
 from digitus.keypoints.diagnostics.report.verdicts import Miss, judge
+from digitus.keypoints.diagnostics.reprojection import Canvas
 from digitus.keypoints.preprocess.splits import spread_out
 
 MOST_OF_A_KIND = 6

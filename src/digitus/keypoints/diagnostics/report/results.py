@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from digitus.keypoints.calibration.result import Estimate
-from digitus.keypoints.diagnostics.canvases import Canvas
 from digitus.keypoints.diagnostics.checking.finding import Finding
+from digitus.keypoints.diagnostics.reprojection import Canvas
 from digitus.keypoints.geometry.metrics import MILLIMETRES, Score, distances_mm, score
 
 type Facts = Mapping[str, str]  # rows of a list: a name, and what to show beside it

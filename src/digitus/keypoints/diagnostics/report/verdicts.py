@@ -6,9 +6,9 @@ from enum import StrEnum
 
 import numpy as np
 
-from digitus.keypoints.diagnostics.canvases import Canvas
 from digitus.keypoints.diagnostics.report.measures import figure
 from digitus.keypoints.diagnostics.report.results import Results
+from digitus.keypoints.diagnostics.reprojection import Canvas
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from digitus.keypoints.io.dataset import Frame
-from digitus.keypoints.preprocess.intake import gather
+from digitus.keypoints.preprocess.preprocessor import gather
 from digitus.keypoints.preprocess.view import View
 
 

@@ -14,7 +14,7 @@ from digitus.keypoints.io.dataset import Frame
 from digitus.keypoints.models.lifter import Lifter
 from digitus.keypoints.models.pipeline import Pipeline
 from digitus.keypoints.models.rig import Rig
-from digitus.keypoints.preprocess.intake import gather
+from digitus.keypoints.preprocess.preprocessor import gather
 from digitus.keypoints.preprocess.stabilisation import camera_motion
 from digitus.keypoints.preprocess.view import View
 
@@ -101,7 +101,7 @@ class Projector:
         return canvases
 
     def reduced(self, pictures: Tensor, motion: Tensor, present: Tensor, *poses: np.ndarray) -> list[Canvas]:
-        """Return canvases of one sample's pictures (V, H, W, 4) as the intake gave them, which reads no file."""
+        """Return canvases of one sample's pictures (V, H, W, 4) as the preprocessor gave them, which reads no file."""
         canvases = []
         for place, view in enumerate(self.views):
             values = pictures[place, : view.shape[0], : view.shape[1]].numpy()
@@ -147,11 +147,11 @@ def crop_camera(lifter: Lifter, pose: np.ndarray) -> Tensor:
 
 
 @torch.inference_mode()
-def canvases_of(pipeline: Pipeline, frames: Sequence[Frame], *poses: np.ndarray) -> list[Canvas]:
+def reproject(pipeline: Pipeline, frames: Sequence[Frame], *poses: np.ndarray) -> list[Canvas]:
     """Return canvases of one sample's raw frames, in the order of the pipeline's views. It finds their motion."""
     rgb, depth, _ = gather(pipeline.config.views, [frames])
     return Projector.of(pipeline).raw(
-        frames, camera_motion(pipeline.stabiliser, pipeline.intake(rgb, depth))[0][0], *poses
+        frames, camera_motion(pipeline.stabiliser, pipeline.preprocessor(rgb, depth))[0][0], *poses
     )
 
 
@@ -166,7 +166,7 @@ def coloured(depth: np.ndarray) -> np.ndarray:
     known = np.isfinite(depth) & (depth > 0)
     levels = np.zeros(depth.shape, np.uint8)
     if known.any():
-        nearness = 1 / depth[known].astype(np.float64)
-        low, high = np.quantile(nearness[:: 1 + len(nearness) // 10_000], [0.02, 0.998])
-        levels[known] = 40 + 215 * np.clip((nearness - low) / max(high - low, 1e-6 * high), 0, 1)
+        inverse_depth = 1 / depth[known].astype(np.float64)
+        low, high = np.quantile(inverse_depth[:: 1 + len(inverse_depth) // 10_000], [0.02, 0.998])
+        levels[known] = 40 + 215 * np.clip((inverse_depth - low) / max(high - low, 1e-6 * high), 0, 1)
     return np.ascontiguousarray(cv2.applyColorMap(levels, cv2.COLORMAP_BONE)[..., ::-1])

@@ -12,10 +12,10 @@ from digitus.keypoints.io.dataset import Frame
 from digitus.keypoints.preprocess.view import View
 
 
-class Intake(nn.Module):
-    """Reduces each camera's frames to one picture of red, green, blue and nearness, and stacks the cameras.
+class Preprocessor(nn.Module):
+    """Reduces each camera's frames to one picture of red, green, blue and inverse depth, and stacks the cameras.
 
-    Nearness is `255 × near / depth`, and 0 where there is no reading. Like a sensor's own noise, its steps
+    Inverse depth is `255 × near / depth`, and 0 where there is no reading. Like a sensor's own noise, its steps
     grow with the square of the distance.
     """
 
@@ -37,8 +37,10 @@ class Intake(nn.Module):
         axis, dtype = (1, torch.float32) if torch.compiler.is_exporting() else (3, torch.uint8)
         for view, colour, distance in zip(self.views, rgb, depth, strict=True):
             channels = [] if colour is None else [*shrunk(colour, view).unbind(1)]
-            nearness = torch.zeros_like(channels[0]) if distance is None else measure_nearness(distance, view).to(dtype)
-            channels += [nearness] * (4 - len(channels))
+            inverse_depth = (
+                torch.zeros_like(channels[0]) if distance is None else measure_inverse_depth(distance, view).to(dtype)
+            )
+            channels += [inverse_depth] * (4 - len(channels))
             if view.shape != (self.height, self.width):
                 padding = 0, self.width - view.shape[1], 0, self.height - view.shape[0]
                 channels = [F.pad(channel, padding) for channel in channels]
@@ -57,7 +59,7 @@ def shrunk(colour: Tensor, view: View) -> Tensor:
     return (F.avg_pool2d(planes.float(), view.shrink) + 0.51).floor_().to(colour.dtype)  # no mean is a tie
 
 
-def measure_nearness(depth: Tensor, view: View) -> Tensor:
+def measure_inverse_depth(depth: Tensor, view: View) -> Tensor:
     for axis, raw, start, reduced in zip((1, 2), view.raw_shape, view.kept[:2], view.shape, strict=True):
         if not depth.shape[axis] == raw == reduced:  # picked, since a mean would blend in holes
             doubled = (2 * torch.arange(reduced, device=depth.device) + 1) * view.shrink + 2 * start
