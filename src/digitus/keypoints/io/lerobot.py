@@ -268,7 +268,11 @@ def flattened(column: pa.Array) -> pa.Array:
 
 def numbers_of(column: pa.ChunkedArray) -> np.ndarray:
     """Return a column of numbers, or of lists of them, as (rows, count). A null is NaN."""
-    cells = column.combine_chunks()
+    cells = inner = column.combine_chunks()
+    while not inner.null_count and not inner.offset and hasattr(inner, "values"):
+        inner = inner.values
+    if not inner.null_count and pa.types.is_primitive(inner.type):  # `to_numpy` takes a second to import pandas
+        return np.from_dlpack(inner).reshape(len(cells), -1).astype(float)
     known = cells.is_valid().to_numpy(zero_copy_only=False) if cells.null_count else np.ones(len(cells), bool)
     values = flattened(cells.drop_null() if cells.null_count else cells).to_numpy(zero_copy_only=False)
     result = np.full((len(cells), len(values) // max(known.sum(), 1) or 1), np.nan)

@@ -36,7 +36,7 @@ class Stream(ABC):
 
     def run_ups(self) -> np.ndarray:
         """Return, for each frame, how many frames before it must be decoded to reach it from a keyframe."""
-        return np.zeros(len(self.times), int)
+        return np.broadcast_to(0, len(self.times))
 
     def place(self, number: int) -> str:
         """Name a frame for a message."""

@@ -16,6 +16,7 @@ from digitus.keypoints.io.dataset import Dataset, Frame, find_name, require_coun
 from digitus.keypoints.io.recording import Reader, Recording, Stream
 
 IDLE_READERS = (os.process_cpu_count() or 1) + 1  # of one camera's colour or depth
+NEAR = 32  # frames
 
 
 class Readers:
@@ -26,11 +27,13 @@ class Readers:
         self.lock = threading.Lock()
 
     def read(self, stream: Stream, number: int) -> np.ndarray:
+        reach = max(NEAR, stream.run_ups()[number])
         with self.lock:
-            behind = [
-                (last, place) for place, (one, last, _) in enumerate(self.idle) if one is stream and last <= number
-            ]
-            read = self.idle.pop(max(behind)[1])[2] if behind else None
+            gaps = {place: number - last for place, (one, last, _) in enumerate(self.idle) if one is stream}
+            near = sorted((place for place, gap in gaps.items() if 0 <= gap <= reach), key=gaps.__getitem__)
+            # One that is far off may be another thread's, so it is taken only if it would be closed anyway.
+            spare = near or ([0] if 0 in gaps and len(self.idle) == IDLE_READERS else [])
+            read = self.idle.pop(spare[0])[2] if spare else None
         read = read or stream.reader()
         frame = read(number)
         with self.lock:

@@ -1,5 +1,6 @@
 """Video files, decoded in order. A keyframe is sought only to pass over frames that nobody wants."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Iterator
@@ -169,6 +170,10 @@ class Clip(Stream):
         return self.reader("gray")
 
     def run_ups(self) -> np.ndarray:
+        return self.since_keyframe
+
+    @functools.cached_property
+    def since_keyframe(self) -> np.ndarray:
         return np.asarray(self.numbers - np.searchsorted(self.video.stamps, self.video.keyframes(self.numbers)))
 
     def place(self, number: int) -> str:

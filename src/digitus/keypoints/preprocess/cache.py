@@ -26,8 +26,9 @@ from digitus.errors import InputError, reading
 from digitus.files import atomic, cache_folder
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.tensors import packed
-from digitus.keypoints.preprocess.decoding import DIGEST, Decoded, decoder, in_threads
+from digitus.keypoints.preprocess.decoding import DIGEST, Decoded, decoder
 from digitus.keypoints.preprocess.preprocessor import Preprocessor
+from digitus.keypoints.preprocess.schedule import in_order
 
 VERSION = 3  # of what `Preprocessor` computes, and of the notes
 DEFAULT_CAP_GB = 50
@@ -69,12 +70,13 @@ def short_name(key: object) -> str:
 def cached(dataset: Dataset, preprocessor: Preprocessor, rows: np.ndarray, deadline: float = math.inf) -> Entry:
     """Return `rows` from the cache, decoding those that it lacks.
 
-    They are taken in the order given, until `deadline` (of `time.monotonic`) or until the cache is full. The result
-    may therefore lack the last of them, and it may hold other rows too.
+    They are given by priority. The result lacks the last of them if `deadline` (of `time.monotonic`) comes or the cache
+    fills, and it may hold other rows too.
     """
     shape = (len(preprocessor.views), preprocessor.height, preprocessor.width, 4)
     sample_bytes = math.prod(shape)
-    keys = dataset.source.resolve(), stamps(dataset), (VERSION, preprocessor.views)
+    matches = None if dataset.frame_numbers is None else hashlib.sha256(dataset.frame_numbers.tobytes()).digest()
+    keys = dataset.source.resolve(), stamps(dataset), (VERSION, preprocessor.views, matches)
     folder = cache_folder() / "frames" / "-".join(map(short_name, keys))
     record = np.dtype([("row", "<i8"), ("digest", DIGEST), ("present", "?", shape[:1])])
     try:
@@ -138,15 +140,14 @@ def extend(
     try:
         with (folder / "pictures").open("ab") as file:
             file.truncate(count * len(preprocessor.views) * preprocessor.height * preprocessor.width * 4)
-            for part in in_threads(decoder(dataset, preprocessor), rows):
+            for part in in_order(decoder(dataset, preprocessor), dataset, rows, deadline, max(0, FEWEST - count)):
                 file.write(part.pictures.numpy().data)
                 file.flush()
                 added = index[count : count + len(part.rows)]
                 added["row"], added["digest"], added["present"] = part.rows, part.digests, part.present.numpy()
                 count, now = count + len(added), time.monotonic()
-                if now > deadline and count >= FEWEST:
-                    break
-                progress.report("Decoding", max((count - first) / len(rows), (now - began) / max(deadline - began, 1)))
+                share = max((count - first) / len(rows), (now - began) / max(deadline - began, 1))
+                progress.report("Decoding", min(share, 1))
     finally:
         with atomic(folder / "index.npy") as scratch:
             np.save(scratch, index[:count])

@@ -4,8 +4,8 @@ import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from digitus.keypoints.preprocess.preprocessor import Preprocessor, gather
 CHUNK = 8  # rows a job: enough to spread Python's cost, few enough to stay in the processor's cache
 DIGEST = "U16"
 
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,15 +46,22 @@ def decoder(dataset: Dataset, preprocessor: Preprocessor) -> Callable[[np.ndarra
 
 def in_threads[T](work: Callable[[np.ndarray], T], rows: np.ndarray) -> Iterator[T]:
     """Yield the results for a few rows at a time, in order. Each core takes whole jobs, just ahead of the reader."""
-    cores = torch.get_num_threads()
     waiting: deque[Future[T]] = deque()
+    with thread_pool() as (pool, cores):
+        for start in range(0, len(rows), CHUNK):
+            waiting.append(pool.submit(work, rows[start : start + CHUNK]))
+            if len(waiting) > 2 * cores:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+@contextmanager
+def thread_pool() -> Iterator[tuple[ThreadPoolExecutor, int]]:
+    """Yield a pool with a thread for each of torch's, and their count. In them, torch keeps to one."""
+    cores = torch.get_num_threads()
     try:
         with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            for start in range(0, len(rows), CHUNK):
-                waiting.append(pool.submit(work, rows[start : start + CHUNK]))
-                if len(waiting) > 2 * cores:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
+            yield pool, cores
     finally:
         torch.set_num_threads(cores)
