@@ -8,10 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import digitus
-from digitus.cli.options import Device, Overwrite
+from digitus.cli.options import Data, Device, Overwrite, RobotFile
 from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
@@ -21,13 +21,14 @@ LISTED = 100  # bad files; a folder that is missing would otherwise scroll all e
 
 
 def check(
-    data: Annotated[Path, Argument(metavar="DATA", help="A table (.csv), the course's data, or a folder with either.")],
+    data: Data,
     out: Annotated[Path | None, Option(help="The .png of the labels on each view. [default: in the cache]")] = None,
     keypoints: Annotated[str | None, Option(help=OPTIONS["keypoints"][1])] = None,
     label_unit: Annotated[str | None, Option(help=OPTIONS["label_unit"][1])] = None,
     minutes: Annotated[float, Option(help="Time to spend. More reads more files, and trains the trial longer.")] = 0.85,
     device: Device = "auto",
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    robot: RobotFile = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Say within a minute whether a data set will work, and what to mend."""
@@ -39,6 +40,7 @@ def check(
         label_unit=label_unit,
         minutes=minutes,
         device=device,
+        robot=robot,
         overwrite=overwrite,
         started=started,
     )

@@ -12,7 +12,7 @@ from typer import Argument, Option
 import digitus
 from digitus.cli.check import check
 from digitus.cli.console import is_first_process, print_table
-from digitus.cli.options import Device, Overwrite, with_options
+from digitus.cli.options import Data, Device, Overwrite, RobotFile, with_options
 from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A table (.csv), the course's data, or a folder with either.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `digitus train` wrote.")]
 
 
@@ -60,6 +59,7 @@ app.command()(check)
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The run folder to write.")],
+    robot: RobotFile = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     **options: Any,
@@ -68,7 +68,7 @@ def train(
     started = time.monotonic()  # before torch is imported
     from digitus.keypoints.geometry.metrics import best_check
 
-    run = digitus.train(data, out, resume=resume, overwrite=overwrite, started=started, **options)
+    run = digitus.train(data, out, robot=robot, resume=resume, overwrite=overwrite, started=started, **options)
     if not is_first_process():
         return
     if run.held_out:
@@ -86,12 +86,13 @@ def compare(
     data: Data,
     out: Annotated[Path, Option(help="The folder for the runs, results.csv and curves.png.")],
     vary: Annotated[list[str] | None, Option(help="An option and its values: lr=0.01,0.001. Repeatable.")] = None,
+    robot: RobotFile = None,
     seeds: Annotated[int, Option(help="Runs of each combination, to show their spread.")] = 1,
     overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
     """Train every combination of some settings, and rank them."""
-    trials = digitus.compare(data, out, vary or (), seeds=seeds, overwrite=overwrite, **options)
+    trials = digitus.compare(data, out, vary or (), robot=robot, seeds=seeds, overwrite=overwrite, **options)
     rows = [[*trials[0].varied, "RMSE (mm)", "over seeds", "best epoch", "epochs", "seconds"]]
     for x in trials:
         spread = f"{x.lowest_mm:.3f} to {x.highest_mm:.3f}" + (f", {x.diverged} diverged" if x.diverged else "")
@@ -105,6 +106,7 @@ def predict(
     run: RunFolder,
     data: Data,
     out: Annotated[Path, Option(help="The CSV file to write.")],
+    robot: RobotFile = None,
     uncertainty: Annotated[bool, Option("--uncertainty", help="Add a sigma for each coordinate.")] = False,
     overlay: Annotated[
         Path | None, Option(help="Show the points on the frames: a .mp4, a .rrd or a new folder.")
@@ -112,7 +114,7 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Write the keypoints of every sample."""
-    print(f"Wrote {len(digitus.predict(run, data, out, uncertainty, overlay, overwrite).points)} rows to {out}")
+    print(f"Wrote {len(digitus.predict(run, data, out, uncertainty, overlay, overwrite, robot).points)} rows to {out}")
     if overlay:
         print(f"Overlay: {overlay}")
 
@@ -129,11 +131,12 @@ def cameras(
 def evaluate(
     run: RunFolder,
     data: Data,
+    robot: RobotFile = None,
     labels: Annotated[Path | None, Option(help="Labels in the format of predictions, joined on the id.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Measure a model's error."""
-    result = digitus.evaluate(run, data, labels)
+    result = digitus.evaluate(run, data, labels, robot)
     prefix = "Held out: " if result.scored == "held-out" else ""
     print(json.dumps(asdict(result)) if as_json else prefix + described(result))
 

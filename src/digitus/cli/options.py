@@ -3,13 +3,19 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 Command = Callable[..., None]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file even if digitus did not write it.")]
+Data = Annotated[
+    Path,
+    Argument(metavar="DATA", help="A LeRobot set, folders of videos, ROS bags, HDF5, a table or the course's data."),
+]
+RobotFile = Annotated[Path | None, Option(help="How joints become labels. [default: robot.toml in DATA]")]
 
 
 def with_options(options: dict[str, tuple[type, str]]) -> Callable[[Command], Command]:

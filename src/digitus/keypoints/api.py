@@ -30,6 +30,7 @@ def train(
     out: str | PathLike[str],
     *,
     config: str | PathLike[str] | None = None,
+    robot: str | PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     started: float | None = None,
@@ -45,11 +46,11 @@ def train(
         raise InputError("--resume keeps a run, and --overwrite replaces it. Give one of them.")
     options, module = session.gather_options(config, options)
     if resume and is_finished(folder):
-        return session.finished(folder, training_data(data), options, module)
+        return session.finished(folder, training_data(data, robot), options, module)
     settings = session.settings_for(options, folder if resume else None)
     clock = session.clock_for(settings, started)
     with session.hardware_for(settings) as accelerator, ExitStack() as claim:
-        dataset, settings = choose_labels(training_data(data), settings)
+        dataset, settings = choose_labels(training_data(data, robot), settings)
 
         def begin() -> TrainingState:
             claim.enter_context(claimed(folder, overwrite, resume))
@@ -70,8 +71,8 @@ def train(
         return trained.run
 
 
-def training_data(data: str | PathLike[str] | Dataset) -> Dataset:
-    return data if isinstance(data, Dataset) else open_dataset(Path(data), "train")
+def training_data(data: str | PathLike[str] | Dataset, robot: str | PathLike[str] | None) -> Dataset:
+    return data if isinstance(data, Dataset) else open_dataset(Path(data), "train", robot=robot)
 
 
 def predict(
@@ -81,6 +82,7 @@ def predict(
     uncertainty: bool = False,
     overlay: str | PathLike[str] | None = None,
     overwrite: bool = False,
+    robot: str | PathLike[str] | None = None,
 ) -> Prediction:
     """Write a row of points for each sample: the Kaggle submission for the course's layouts, and else a table.
 
@@ -88,7 +90,8 @@ def predict(
     """
     if overlay is not None:
         check_overlay(Path(overlay), Path(out), overwrite)
-    opened, dataset = run if isinstance(run, Run) else open_run(Path(run)), open_dataset(Path(data), "test")
+    opened = run if isinstance(run, Run) else open_run(Path(run))
+    dataset = open_dataset(Path(data), "test", robot=robot, kept=opened.robot)
     check_output(Path(out), [dataset.source], overwrite)
     seen, _ = apply(opened, dataset)
     keypoints = opened.pipeline.config.keypoints

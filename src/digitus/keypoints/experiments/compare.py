@@ -60,6 +60,7 @@ def compare(
     *,
     seeds: int = 1,
     config: str | PathLike[str] | None = None,
+    robot: str | PathLike[str] | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> list[Trial]:
@@ -81,7 +82,7 @@ def compare(
     for settings in cells:
         require_workable(settings)
 
-    dataset, first = choose_labels(open_dataset(Path(data), "train"), cells[0])
+    dataset, first = choose_labels(open_dataset(Path(data), "train", robot=robot), cells[0])
     cells = [settings.model_copy(update={"label_unit": first.label_unit}) for settings in cells]
     table, plot = folder / "results.csv", folder / "curves.png"
     for file in (table, plot):

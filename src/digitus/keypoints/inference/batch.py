@@ -18,7 +18,8 @@ from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.io.predictions import read_labels
 from digitus.keypoints.models.health import explain
 from digitus.keypoints.models.layers import fold
-from digitus.keypoints.preprocess.decoding import decoder, in_threads
+from digitus.keypoints.preprocess.decoding import decoder
+from digitus.keypoints.preprocess.schedule import in_order
 from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run, open_run
 
@@ -32,10 +33,14 @@ class Evaluation(Score):
 
 
 def evaluate(
-    run: str | PathLike[str] | Run, data: str | PathLike[str], labels: str | PathLike[str] | None = None
+    run: str | PathLike[str] | Run,
+    data: str | PathLike[str],
+    labels: str | PathLike[str] | None = None,
+    robot: str | PathLike[str] | None = None,
 ) -> Evaluation:
     """Score a run against the data's own labels, or those of a file in the format of predictions."""
-    opened, dataset = run if isinstance(run, Run) else open_run(Path(run)), open_dataset(Path(data), "test")
+    opened = run if isinstance(run, Run) else open_run(Path(run))
+    dataset = open_dataset(Path(data), "test", robot=robot, kept=opened.robot)
     keypoints = opened.pipeline.config.keypoints
     if labels is not None:
         truth = read_labels(Path(labels), dataset.ids, keypoints)
@@ -74,14 +79,19 @@ def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
     def work(rows: np.ndarray) -> list[np.ndarray]:
         part = decode(rows)
         with torch.inference_mode():
-            return [*(tensor.numpy() for tensor in run.pipeline.predict(part.pictures, part.present)), part.digests]
+            return [
+                *(tensor.numpy() for tensor in run.pipeline.predict(part.pictures, part.present)),
+                part.digests,
+                rows,
+            ]
 
     parts, done = [], 0
-    for part in in_threads(work, np.arange(len(dataset))):
+    for part in in_order(work, dataset, np.arange(len(dataset))):
         parts.append(part)
         done += len(part[0])
         progress.report("Predicting", done / len(dataset))
-    points, sigma, used, faults, digests = map(np.concatenate, zip(*parts, strict=True))
+    *columns, rows = map(np.concatenate, zip(*parts, strict=True))
+    points, sigma, used, faults, digests = (column[np.argsort(rows)] for column in columns)
     for message, count in explain(faults, used, [view.name for view in run.pipeline.config.views]):
         log.warning(f"In {count} of {len(dataset)} samples: {message}")
     return Prediction(points, sigma, used, faults), digests

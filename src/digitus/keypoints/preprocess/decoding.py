@@ -18,7 +18,6 @@ CHUNK = 8  # rows a job: enough to spread Python's cost, few enough to stay in t
 DIGEST = "U16"
 
 
-
 @dataclass(frozen=True)
 class Decoded:
     """Some of a dataset's rows, as pictures."""

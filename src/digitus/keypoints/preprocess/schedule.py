@@ -94,7 +94,7 @@ class Plan:
 
 
 def frame_places(dataset: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each row's recording, its frame's number there, and the most frames that one of its streams needs first."""
+    """Return each row's recording, its frame's number there, and the longest run-up among its streams."""
     assert dataset.frame_numbers is not None and dataset.groups is not None
     places = {recording.name: place for place, recording in enumerate(dataset.recordings)}
     owners = np.array([places[group] for group in dataset.groups])
@@ -108,7 +108,9 @@ def frame_places(dataset: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return owners, np.array([int(name.rpartition("/")[2]) for name in dataset.ids]), run_ups
 
 
-def groups_of_pictures(recordings: np.ndarray, numbers: np.ndarray, run_ups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def groups_of_pictures(
+    recordings: np.ndarray, numbers: np.ndarray, run_ups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """For rows in order, mark those that are decoded from a keyframe, and count the frames that each one adds."""
     steps = np.where(np.diff(recordings, prepend=-1) == 0, np.diff(numbers, prepend=0), np.iinfo(int).max)
     return steps > run_ups, np.minimum(steps, run_ups + 1)

@@ -25,6 +25,7 @@ from digitus.keypoints.preprocess.decoding import in_threads
 from digitus.keypoints.preprocess.labels import likely_unit, mended_labels, require_motion
 from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.samples import Samples, select
+from digitus.keypoints.preprocess.schedule import few_of
 from digitus.keypoints.preprocess.splits import by_novelty, split, spread_out
 from digitus.keypoints.preprocess.stabilisation import Stabiliser, camera_motion
 from digitus.keypoints.preprocess.synchronisation import choose_delay
@@ -131,7 +132,7 @@ def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> lis
         if not any(map(len, kinds.values())):
             raise InputError(f"{dataset.source}: camera {camera!r} has no training frames. Remove its columns.")
         unwanted = {kind: None for kind in kinds if settings.inputs not in ("both", kind)}
-        some = {row for kind in kinds.keys() - unwanted for row in spread_out(kinds[kind], MEASURED_FRAMES)}
+        some = {row for kind in kinds.keys() - unwanted for row in few_of(dataset, kinds[kind], MEASURED_FRAMES)}
         if some:
             frames = (dataset.read(row, [camera])[0]._replace(**unwanted) for row in sorted({*some, *furthest}))  # type: ignore[arg-type]
             views.append(measure_view(camera, list(frames), may_crop))

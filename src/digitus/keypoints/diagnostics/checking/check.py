@@ -51,6 +51,7 @@ def check(
     label_unit: str | None = None,
     minutes: float = 0.85,
     device: str = "auto",
+    robot: str | PathLike[str] | None = None,
     overwrite: bool = False,
     started: float | None = None,
 ) -> Checkup:
@@ -67,7 +68,7 @@ def check(
         raise InputError(f"{picture} does not name a PNG picture. End --out in .png.")
     check_output(picture, overwrite=overwrite or not out)
     device = str(choose_device(device.lower()))
-    datasets, found = open_parts(path, notebook)
+    datasets, found = open_parts(path, notebook, robot)
     first = next(iter(datasets))
     datasets[first], settings = choose_labels(datasets[first], settings)
     unit, total = settings.label_unit, sum(map(len, datasets.values()))
@@ -90,14 +91,16 @@ def check(
     return conclude(scan, [*found, *notebook.oddities, *trial.findings], trial, picture if trial.sheet else None)
 
 
-def open_parts(path: Path, notebook: Notebook) -> tuple[dict[str, Dataset], list[Finding]]:
+def open_parts(
+    path: Path, notebook: Notebook, robot: str | PathLike[str] | None
+) -> tuple[dict[str, Dataset], list[Finding]]:
     """Open the training part and the test part, of which one may be missing. A test part's fault is a finding."""
     train, test = source_of(path, "train"), source_of(path, "test")
     if train is None and test is not None:
-        return {"test": open_dataset(path, "test", notebook)}, []
-    parts = {"training": open_dataset(path, "train", notebook)}
+        return {"test": open_dataset(path, "test", notebook, robot)}, []
+    parts = {"training": open_dataset(path, "train", notebook, robot)}
     try:
-        return parts | ({"test": open_dataset(path, "test", notebook)} if test != train else {}), []
+        return parts | ({"test": open_dataset(path, "test", notebook, robot)} if test != train else {}), []
     except InputError as error:
         return parts, [Finding("error", "test part", "It cannot be opened.", str(error))]
 

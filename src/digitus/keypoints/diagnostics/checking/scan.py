@@ -16,7 +16,7 @@ from digitus.keypoints.diagnostics.checking.finding import Finding
 from digitus.keypoints.io.complaints import Complaints
 from digitus.keypoints.io.dataset import Dataset, Frame
 from digitus.keypoints.io.units import readings_of, spots_of, typical_depth
-from digitus.keypoints.preprocess.decoding import in_threads
+from digitus.keypoints.preprocess.schedule import in_order
 
 KINDS = ("colour", "depth")
 LISTING_SHARE = 0.3  # of the time, for seeing that the files are there
@@ -83,12 +83,12 @@ def scan_files(dataset: Dataset, notebook: Notebook, seconds: float) -> Scan:
     deadline = began + seconds
 
     def work(rows: np.ndarray) -> list[tuple[int, list[list[Glimpse | None]]]]:
-        timely = (row for row in rows.tolist() if row in certain or time.monotonic() < deadline)
+        timely = (row for row in rows.tolist() if dataset.recordings or row in certain or time.monotonic() < deadline)
         return [(row, [glimpses_of(frame) for frame in dataset.read(row, dataset.cameras)]) for row in timely]
 
     order = np.random.default_rng(0).permutation(len(dataset))
     certain = set(order[:FEWEST].tolist())
-    for part in in_threads(work, order):
+    for part in in_order(work, dataset, order, deadline, FEWEST):
         if not part:
             break
         for row, cameras in part:
