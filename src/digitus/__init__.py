@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from digitus.keypoints.inference.export import export
     from digitus.keypoints.inference.opencv import cameras
     from digitus.keypoints.inference.predictor import load
-    from digitus.keypoints.models.health import CameraWarning, Fault
+    from digitus.keypoints.runtime.faults import CameraWarning, Fault
 
 __all__ = [
     "CameraWarning",
@@ -33,8 +33,8 @@ __all__ = [
 
 # These bring in torch, which takes seconds and which `digitus.digits` does without, so they load on first use.
 HOMES = {
-    "CameraWarning": "models.health",
-    "Fault": "models.health",
+    "CameraWarning": "runtime.faults",
+    "Fault": "runtime.faults",
     "cameras": "inference.opencv",
     "check": "diagnostics.checking.check",
     "compare": "experiments.compare",

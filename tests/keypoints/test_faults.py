@@ -104,16 +104,16 @@ def test_predict_counts_the_samples_with_each_fault_and_keeps_their_rows(command
 
 
 def test_a_keypoint_that_is_mistaken_for_another_leaves_neither_confident(model, frames, monkeypatch):
-    network, forward = model.run.pipeline.network, model.run.pipeline.network.forward
+    network, locate = model.run.pipeline.network, model.run.pipeline.network.locate
 
     def mistaken(*inputs):
-        verdict = forward(*inputs)
-        verdict.points.mean[0, 3] = verdict.points.mean[0, 0]
-        return verdict
+        points = locate(*inputs)
+        points.mean[0, 3] = points.mean[0, 0]
+        return points
 
     rgb, depth = frames[0][:4], frames[1][:4]
     before = model.predict(rgb, depth)
-    monkeypatch.setattr(network, "forward", mistaken)
+    monkeypatch.setattr(network, "locate", mistaken)
     seen = model.predict(rgb, depth)
     np.testing.assert_allclose(seen.sigma[0, [0, 3]], model.predict(0 * rgb[0], {}).sigma[[0, 3]])
     np.testing.assert_array_equal(seen.sigma[1:], before.sigma[1:])

@@ -13,11 +13,11 @@ from digitus.errors import InputError
 from digitus.keypoints.diagnostics.overlay import check_overlay, write_overlay
 from digitus.keypoints.diagnostics.report.collect import report_reserve, write_extras
 from digitus.keypoints.inference.batch import apply
-from digitus.keypoints.inference.predictor import Prediction
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.io.predictions import write_predictions
 from digitus.keypoints.runs.folder import Run, claimed, is_finished, open_run
+from digitus.keypoints.runtime.prediction import Prediction
 from digitus.keypoints.training import session
 from digitus.keypoints.training.loop import fit
 from digitus.keypoints.training.preparation import calibrate, choose_labels, decode, stabilise, synchronise

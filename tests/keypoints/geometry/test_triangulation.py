@@ -32,12 +32,14 @@ def test_the_closed_form_agrees_with_least_squares_over_any_range_of_weights(see
     torch.manual_seed(seed)
     planes, guess = torch.randn(1, views, 1, 2, 4), torch.randn(1, 1, 3)
     weights = 10 ** (decades * (2 * torch.rand(1, views, 1, 2) - 1))
-    found, variance = triangulate(planes, weights, guess, torch.ones(1, 1, 1))
+    found, covariance = triangulate(planes, weights, guess, torch.ones(1, 1, 1))
     rows = np.vstack(
         [(planes.double() * weights.double().sqrt()[..., None]).view(-1, 4), np.c_[np.eye(3), -guess[0].T]]
     )
     np.testing.assert_allclose(found[0, 0], np.linalg.lstsq(rows[:, :3], -rows[:, 3])[0], atol=1e-4)
-    np.testing.assert_allclose(variance[0, 0], np.linalg.inv(rows[:, :3].T @ rows[:, :3]).diagonal(), rtol=1e-3)
+    expected = np.linalg.inv(rows[:, :3].T @ rows[:, :3])
+    scales = np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
+    np.testing.assert_allclose(covariance[0, 0] / scales, expected / scales, atol=1e-3)
 
 
 @given(SEEDS, st.integers(0, 2))
@@ -45,10 +47,10 @@ def test_one_sure_ray_and_a_vague_guess_give_the_rays_nearest_point_in_float32(s
     points = 0.05 * torch.randn(1, 4, 3, generator=torch.manual_seed(seed))
     guess = points + torch.randn(1, 4, 3)
     planes = ray_planes(RIG[view, None], project(RIG[view, None], points[:, None]))
-    found, variance = triangulate(planes, torch.full(planes.shape[:-1], 1e6), guess, torch.full((1, 4, 1), 1e-3))
+    found, covariance = triangulate(planes, torch.full(planes.shape[:-1], 1e6), guess, torch.full((1, 4, 1), 1e-3))
     along = torch.nn.functional.normalize(torch.linalg.cross(*planes[:, 0, ..., :3].unbind(-2)), dim=-1)
     torch.testing.assert_close(found, points + along * ((guess - points) * along).sum(-1, True), atol=2e-4, rtol=0)
-    torch.testing.assert_close(variance, along**2 / 1e-3, atol=1e-2, rtol=1e-3)
+    torch.testing.assert_close(covariance.diagonal(0, -2, -1), along**2 / 1e-3, atol=1e-2, rtol=1e-3)
 
 
 @given(SEEDS)

@@ -21,13 +21,13 @@ from digitus.files import atomic
 from digitus.keypoints.diagnostics.drawing import Bone, Strip, draw_sheet
 from digitus.keypoints.diagnostics.reprojection import Canvas, Projector, noting_use, reproject
 from digitus.keypoints.geometry.metrics import MILLIMETRES, distances_mm
-from digitus.keypoints.inference.predictor import Prediction
 from digitus.keypoints.io.dataset import Dataset, match_names
-from digitus.keypoints.models.health import Fault
 from digitus.keypoints.preprocess.decoding import in_threads
 from digitus.keypoints.preprocess.splits import spread_out
 from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run
+from digitus.keypoints.runtime.faults import Fault
+from digitus.keypoints.runtime.prediction import Prediction
 from digitus.outputs import check_output, note_written
 
 SIDES = 360, 960  # the least and the most pixels along a view: marks need room, and there may be eight views

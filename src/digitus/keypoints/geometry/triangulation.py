@@ -12,7 +12,7 @@ def distances(planes: Tensor, points: Tensor) -> Tensor:
 
 
 def triangulate(planes: Tensor, weights: Tensor, guess: Tensor, guess_weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the points (B, K, 3) with the least weighted squared distance, and their variances (B, K, 3).
+    """Return the points (B, K, 3) with the least weighted squared distance, and their covariances (B, K, 3, 3).
 
     `planes` is (B, V, K, R, 4) with `weights` (B, V, K, R). The `guess` (B, K, 3) counts with `guess_weight`
     (B, K, 1) on every axis, so there is an answer even where no plane has any weight.
@@ -25,10 +25,12 @@ def triangulate(planes: Tensor, weights: Tensor, guess: Tensor, guess_weight: Te
     of_guess = torch.cat([axes, -guess.unsqueeze(-2)], -2)
     columns = torch.cat([planes.permute(0, 2, 4, 1, 3).flatten(3), of_guess], -1)  # (B, K, 4, V × R + 3)
     weights = torch.cat([weights.transpose(1, 2).flatten(2), guess_weight.expand_as(guess)], -1).unsqueeze(-2)
-    variances = []
+    pivots, norms = [], []
     for remaining in (3, 2, 1):
         pivot, others = columns.split_with_sizes([1, remaining], -2)
         norm, overlaps = (pivot * weights * columns).sum(-1, keepdim=True).split_with_sizes([1, remaining], -2)
         columns = others - pivot * (overlaps / norm)
-        variances.append(pivot * pivot / norm)
-    return guess + columns[..., 0, -3:], torch.cat(variances, -2).sum(-2)[..., -3:]
+        pivots.append(pivot)
+        norms.append(norm)
+    rows = torch.cat(pivots, -2)[..., -3:]
+    return guess + columns[..., 0, -3:], rows.mT @ (rows / torch.cat(norms, -2))

@@ -11,17 +11,17 @@ import torch
 from digitus import progress
 from digitus.errors import InputError
 from digitus.keypoints.geometry.metrics import Score, score
-from digitus.keypoints.inference.predictor import Prediction
 from digitus.keypoints.io.dataset import Dataset, find_name, match_names
 from digitus.keypoints.io.labels import placeholders
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.io.predictions import read_labels
-from digitus.keypoints.models.health import explain
 from digitus.keypoints.models.layers import fold
 from digitus.keypoints.preprocess.decoding import decoder
 from digitus.keypoints.preprocess.schedule import in_order
 from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run, open_run
+from digitus.keypoints.runtime.faults import explain
+from digitus.keypoints.runtime.prediction import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
         part = decode(rows)
         with torch.inference_mode():
             return [
-                *(tensor.numpy() for tensor in run.pipeline.predict(part.pictures, part.present)),
+                *(tensor.numpy() for tensor in run.pipeline.predict(part.pictures, part.present)[:-1]),
                 part.digests,
                 rows,
             ]
@@ -91,7 +91,7 @@ def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
         done += len(part[0])
         progress.report("Predicting", done / len(dataset))
     *columns, rows = map(np.concatenate, zip(*parts, strict=True))
-    points, sigma, used, faults, digests = (column[np.argsort(rows)] for column in columns)
+    points, sigma, used, faults, ok, covariance, digests = (column[np.argsort(rows)] for column in columns)
     for message, count in explain(faults, used, [view.name for view in run.pipeline.config.views]):
         log.warning(f"In {count} of {len(dataset)} samples: {message}")
-    return Prediction(points, sigma, used, faults), digests
+    return Prediction(points, sigma, used, faults, ok, covariance), digests

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,22 +12,13 @@ from torch import nn
 
 from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Frame, find_name
-from digitus.keypoints.models.health import CameraWarning, explain
 from digitus.keypoints.models.layers import fold
 from digitus.keypoints.preprocess.preprocessor import gather
 from digitus.keypoints.runs.folder import Run, open_run
+from digitus.keypoints.runtime.faults import CameraWarning, explain
+from digitus.keypoints.runtime.prediction import Prediction
 
 BATCH = 16  # samples at a time, which bounds the memory that a call takes
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """Each array has a leading batch axis if the frames had one."""
-
-    points: np.ndarray  # (K, 3), in the labels' frame and unit
-    sigma: np.ndarray  # (K, 3), the standard deviation of each coordinate
-    used: np.ndarray  # (V,), which cameras were believed
-    faults: np.ndarray  # (V,), what was wrong with each: a sum of `digitus.Fault`
 
 
 class Model:
@@ -66,7 +56,7 @@ class Model:
         with torch.inference_mode():
             starts = range(0, len(samples), BATCH)
             answers = [self.run.pipeline(*gather(views, samples[start : start + BATCH])) for start in starts]
-        arrays = _, _, used, faults = [torch.cat(parts).numpy() for parts in zip(*answers, strict=True)]
+        *arrays, _ = _, _, used, faults, *_ = [torch.cat(parts).numpy() for parts in zip(*answers, strict=True)]
         for message, _ in explain(faults, used, self.cameras):
             warnings.warn(message, CameraWarning, stacklevel=2)
         return Prediction(*(array if batch else array[0] for array in arrays))

@@ -5,18 +5,15 @@ Three checks run in turn. `PictureChecks` needs the picture alone, `OutOfDistrib
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from enum import IntFlag
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from digitus.keypoints.geometry.triangulation import distances, triangulate
 from digitus.keypoints.geometry.warps import constant, grid, project, whole_picture
-from digitus.keypoints.models.network import NetworkOutput
 from digitus.keypoints.preprocess.view import View
+from digitus.keypoints.runtime.faults import Fault
 
 CELLS, SPOTS = 4, 8  # along a picture's side, and along a cell's
 
@@ -38,40 +35,6 @@ class HealthConfig:
 
 
 HEALTH = HealthConfig()
-
-
-class Fault(IntFlag):
-    STRANGE = 1
-    OUTVOTED = 2
-    DISPUTED = 4
-    BGR = 8
-    DEPTH = 16
-
-
-class CameraWarning(UserWarning):
-    """A camera's frames were not what the model was trained on."""
-
-
-EXPLANATIONS = {
-    Fault.STRANGE: "does not look as it did in training, so it is left out. Is it covered, swapped or moved?",
-    Fault.OUTVOTED: "disagrees with the other cameras, so it is left out. Is it frozen, late or moved?",
-    Fault.DISPUTED: "disagrees with another camera, and nothing tells which is right, so sigma is widened.",
-    Fault.BGR: "gives BGR, so its red and blue are exchanged. Give RGB.",
-    Fault.DEPTH: "gives no depth like that of training, so its depth is left out. Is it in another unit, or dropped?",
-}
-BLIND = "No camera can be believed, so the points are the training mean, and sigma is the labels' spread."
-
-
-def explain(faults: np.ndarray, used: np.ndarray, cameras: Sequence[str]) -> Iterator[tuple[str, int]]:
-    """Yield a message for each thing that is wrong in samples' `faults` and `used` (N, V), and in how many samples."""
-    if not faults.any():
-        return
-    for place, camera in enumerate(cameras):
-        for fault, explanation in EXPLANATIONS.items():
-            if count := np.count_nonzero(faults[:, place] & fault):
-                yield f"Camera {camera!r} {explanation}", int(count)
-    if count := np.count_nonzero(faults.any(1) & ~used.any(1)):
-        yield BLIND, int(count)
 
 
 class Gaussian(nn.Module):
@@ -224,13 +187,6 @@ class OutOfDistribution(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Return the novelty (B, V) of features (B, V, K, C), of which 1 is the most that is believed."""
         return self.gaussian(features.mean(2)) / self.limit
-
-    @staticmethod
-    def amend(output: NetworkOutput, novelty: Tensor) -> NetworkOutput:
-        """Mark the views whose novelty (B, V) is past the limit, and widen sigma from half the limit on."""
-        unease = ((2 * novelty - 1).clamp(min=0) * output.used).amax(1)[:, None, None]
-        faults = output.faults + (novelty > 1) * int(Fault.STRANGE)
-        return replace(output, faults=faults, least_sigma=output.least_sigma.maximum(unease))
 
     @torch.no_grad()
     def track(self, features: Tensor, present: Tensor) -> None:

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from digitus.keypoints.calibration.framing import Framing, framed
 from digitus.keypoints.models.layers import Head, full_precision
-from digitus.keypoints.models.network import Losses, Network, NetworkOutput, Points, bounded, laplace, penalty
+from digitus.keypoints.models.network import Evidence, Losses, Network, Points, bounded, laplace, penalty
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms, undo
 from digitus.keypoints.models.triangulator import Architecture, Detections, HeatmapNetwork
@@ -47,13 +47,12 @@ class Lifter(Network):
         mix = mix / mix.sum()
         self.anchor.data = torch.cat([mix[:, None].expand(-1, 3), (mix @ labels.mean(0))[None]])
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> NetworkOutput:
-        detections, ood = self.heatmaps(self.rig, pictures, motion, present), self.heatmaps.ood
-        if ood is not None:
-            novelty = ood(detections.features) * present
-            present = present & (novelty <= 1)
-        output = NetworkOutput.unchallenged(self.lifted(detections, present)[0], present)
-        return output if ood is None else ood.amend(output, novelty)
+    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Evidence:
+        detections = self.heatmaps(self.rig, pictures, motion, present)
+        return Evidence(detections, features=detections.features, novelty=self.heatmaps.novelty(detections))
+
+    def locate(self, evidence: Evidence, present: Tensor) -> Points:
+        return self.lifted(evidence.state, present)[0]
 
     def fit_limits(self, pictures: Tensor, motion: Tensor, present: Tensor, without_background: Tensor) -> None:
         self.heatmaps.fit_limits(self.rig, pictures, motion, present, without_background)

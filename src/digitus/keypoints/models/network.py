@@ -1,7 +1,7 @@
 """What every network has in common. Shapes: B samples, V views, K keypoints."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,22 +19,35 @@ class Points:
 
     mean: Tensor  # (B, K, 3)
     log_sigma: Tensor  # (B, K, 3), or (B, K, 1) for all axes
+    correlation: Tensor | None = None  # (B, K, 3, 3) between the axes' errors; None if there is none
+
+    @staticmethod
+    def of(mean: Tensor, covariance: Tensor) -> Points:
+        variance = (covariance * torch.eye(3, device=mean.device)).sum(-1)
+        sigma = variance.sqrt()
+        return Points(mean, 0.5 * variance.log(), covariance / (sigma[..., None] * sigma[..., None, :]))
 
 
 @dataclass(frozen=True)
-class NetworkOutput:
-    """Points, and what a network thought of the views."""
+class Observations:
+    """R planes in which each view places each keypoint, and how far it expects to be off."""
 
-    points: Points
-    used: Tensor  # (B, V)
-    faults: Tensor  # (B, V), sums of `Fault`
-    least_sigma: Tensor  # (B, K, 3), the least sigma that those leave
+    planes: Tensor  # (B, V, K, R, 4), with unit normals
+    log_sigma: Tensor  # (B, V, K, R)
 
-    @staticmethod
-    def unchallenged(points: Points, present: Tensor) -> NetworkOutput:
-        return NetworkOutput(
-            points, present, torch.zeros_like(present, dtype=torch.int64), torch.zeros_like(points.mean)
-        )
+    def __add__(self, other: Observations) -> Observations:
+        return Observations(torch.cat([self.planes, other.planes], 3), torch.cat([self.log_sigma, other.log_sigma], 3))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What each view shows by itself. The health checks judge the views by it, before the network fuses them."""
+
+    state: Any  # the network's own, for `locate`
+    observations: Observations | None = None
+    comparable: Tensor | None = None  # (V,) the views whose observations mean something, since their camera is known
+    features: Tensor | None = None  # (B, V, K, C), from where each keypoint was seen
+    novelty: Tensor | None = None  # (B, V), where the network scores it: a view is not believed past 1
 
 
 class Losses(NamedTuple):
@@ -54,7 +67,15 @@ class Network(nn.Module):
         super().__init__()
         self.rig, self.transforms = rig, transforms
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> NetworkOutput:
+    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Points:
+        return self.locate(self.observe(pictures, motion, present), present)
+
+    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Evidence:
+        """Look at every view, present or not. This and `locate` are traced, so they must not branch on values."""
+        raise NotImplementedError
+
+    def locate(self, evidence: Evidence, present: Tensor) -> Points:
+        """Fuse what the views that are `present` show."""
         raise NotImplementedError
 
     def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Losses:
@@ -62,7 +83,7 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def fit_limits(self, pictures: Tensor, motion: Tensor, present: Tensor, without_background: Tensor) -> None:
-        """Fit the limits of the network's own health checks to held-out pictures.
+        """Fit the network's own score of novelty, if it has one, to held-out pictures.
 
         `without_background` (V,) tells the views that `PictureChecks` can say little about.
         """

@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from digitus.errors import InputError
 from digitus.keypoints.calibration.pinhole import Pinhole, fit_pinhole, raw_projection
-from digitus.keypoints.models.health import Fault, PictureChecks
+from digitus.keypoints.geometry.warps import lift
+from digitus.keypoints.models.evidence_checks import EvidenceChecks
+from digitus.keypoints.models.health import PictureChecks
 from digitus.keypoints.models.lifter import Lifter
-from digitus.keypoints.models.network import Network
+from digitus.keypoints.models.network import Evidence, Network
 from digitus.keypoints.models.regressor import Regressor, channels_of, small_cnn
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms
@@ -22,9 +24,11 @@ from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.stabilisation import Stabiliser, camera_motion
 from digitus.keypoints.preprocess.view import View
+from digitus.keypoints.runtime.faults import Fault
 
 TRIANGULATOR, LIFTER, SMALL, OWN = "triangulator", "lifter", "small", "own"  # any other model is one of timm's
 CLASH = 0.6  # of the least distance between two keypoints in training, which only a mistake comes under
+UNFITTED_SIGMA = 0.25  # of a keypoint's spread: the most that is ok, in a run that measured no limit
 STILL = 2**-13  # the spread that is given to a coordinate which never moved in training
 
 
@@ -46,6 +50,9 @@ class PipelineOutput(NamedTuple):
     sigma: Tensor  # (B, K, 3)
     used: Tensor  # (B, V) bool
     faults: Tensor  # (B, V), sums of `Fault`
+    ok: Tensor  # (B, K) bool: some view was used, and sigma is at most the run's `max_sigma`
+    covariance: Tensor  # (B, K, 3, 3), with the squares of sigma on its diagonal
+    planes: Tensor  # (B, V, K, R, 4), each view's own: `plane · lift(point)` is a miss in sigmas. Zeros if it has none
 
 
 class Pipeline(nn.Module):
@@ -60,6 +67,7 @@ class Pipeline(nn.Module):
     label_mean: Tensor
     label_spread: Tensor
     least_apart: Tensor
+    max_sigma: Tensor
 
     def __init__(
         self,
@@ -77,12 +85,21 @@ class Pipeline(nn.Module):
         self.stabiliser = (stabiliser or Stabiliser(self.preprocessor.sizes)) if config.stabilised else None
         self.picture_checks = picture_checks or PictureChecks(config.views, self.preprocessor.sizes)
         self.network = build_network(config, rig or Rig(self.preprocessor.sizes), module, pretrained)
+        self.evidence_checks = EvidenceChecks()
         self.register_buffer("centre", torch.zeros(3))
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("sigma_scale", torch.ones(()))  # measured on the held-out frames
         for name in ("label_mean", "label_spread"):  # what is known without looking
             self.register_buffer(name, torch.zeros(len(config.keypoints), 3))
         self.register_buffer("least_apart", torch.zeros(2 * [len(config.keypoints)]))
+        self.register_buffer("max_sigma", torch.zeros(len(config.keypoints)))  # of a point that is ok
+        self.register_load_state_dict_pre_hook(Pipeline.allow_for_unfitted)
+
+    def allow_for_unfitted(self, weights: dict[str, Tensor], *_: object) -> None:
+        """Leave blank the checks that a stored run did not fit, so that they find nothing."""
+        for name, blank in self.evidence_checks.state_dict(prefix="evidence_checks.").items():
+            weights.setdefault(name, blank)
+        weights.setdefault("max_sigma", UNFITTED_SIGMA * weights["label_spread"].amax(1))
 
     def fit_labels(self, samples: Samples) -> None:
         """Note from the training labels where the keypoints go, and how near each two can come."""
@@ -113,14 +130,39 @@ class Pipeline(nn.Module):
         """Take each camera's colour (B, H, W, 3) uint8 and depth (B, H, W) float32, and who is present (B, V)."""
         return self.predict(self.preprocessor(rgb, depth), present)
 
-    def predict(self, pictures: Tensor, present: Tensor) -> PipelineOutput:
-        """Carry on from the preprocessor's pictures."""
+    def fit_limits(self, pictures: Tensor, motion: Tensor, present: Tensor) -> None:
+        """Fit the limits of the checks on the network's evidence to some held-out samples."""
+        self.network.fit_limits(pictures, motion, present, self.picture_checks.without_background)
+        batches = zip(pictures.split(8), motion.split(8), present.split(8), strict=True)
+        self.evidence_checks.fit([self.network.observe(*some) for some in batches], present)
+
+    def fit_sigma(self, output: PipelineOutput, labels: Tensor) -> PipelineOutput:
+        """Scale sigma to the errors of the held-out samples, and set its limit. Return what they would give now."""
+        ordinary = ~output.faults.any(1)[:, None, None] & (self.label_spread > STILL)
+        factor = widening(((output.points - labels).abs() / output.sigma)[ordinary])
+        self.sigma_scale *= factor
+        widened = torch.where(ordinary, factor, 1)
+        sigma, seeing = output.sigma * widened, output.used.any(1)
+        if seeing.any():
+            self.max_sigma.fill_(sigma[seeing].amax(-1).quantile(0.99) / self.scale)
+        covariance = output.covariance * widened[..., None] * widened[..., None, :]
+        return output._replace(sigma=sigma, covariance=covariance, ok=self.is_ok(sigma / self.scale, output.used))
+
+    def is_ok(self, sigma: Tensor, used: Tensor) -> Tensor:
+        return used.any(1, keepdim=True) & (sigma.amax(-1) <= self.max_sigma)
+
+    def predict(self, pictures: Tensor, present: Tensor, allowed: Tensor | None = None) -> PipelineOutput:
+        """Carry on from the preprocessor's pictures. A view that is not `allowed` is checked, and never used."""
         motion, match = camera_motion(self.stabiliser, pictures)
         pictures, faults = self.picture_checks(pictures, match)
         faults = faults * present
-        found = self.network(pictures, motion, present & ~self.picture_checks.fatal(faults))
-        used, points, faults = found.used, found.points.mean, faults + found.faults
-        sigma = torch.maximum(found.points.log_sigma.exp() * self.sigma_scale, found.least_sigma)
+        sound = present & ~self.picture_checks.fatal(faults)
+        evidence = self.network.observe(pictures, motion, sound)
+        verdict = self.evidence_checks(evidence, sound if allowed is None else sound & allowed)
+        used, faults = verdict.used, faults + verdict.faults
+        found = self.network.locate(evidence, used)
+        points, own_sigma = found.mean, found.log_sigma.exp() * self.sigma_scale
+        sigma = torch.maximum(own_sigma, self.evidence_checks.least_sigma(verdict, points))
         clashing = ((points[:, None] - points[:, :, None]).square().sum(-1) < self.least_apart.square()).any(-1, True)
         sigma = torch.maximum(sigma, clashing * self.label_spread)  # one of the two was mistaken for the other
         if not self.network.allows_for_gaps:
@@ -128,8 +170,36 @@ class Pipeline(nn.Module):
             sigma = torch.maximum(sigma, lacking * self.label_spread)
         seeing = used.any(1)[:, None, None] & (self.label_spread != STILL)
         points, sigma = torch.where(seeing, points, self.label_mean), torch.where(seeing, sigma, self.label_spread)
+        covariance = covariance_of(sigma, own_sigma * seeing, found.correlation) * self.scale.square()
         empty = torch.where(present.any(1), 0.0, torch.nan)[:, None, None]
-        return PipelineOutput(points * self.scale + self.centre + empty, sigma * self.scale + empty, used, faults)
+        points, ok = points * self.scale + self.centre + empty, self.is_ok(sigma, used)
+        planes = self.planes_of(evidence, sound)
+        return PipelineOutput(points, sigma * self.scale + empty, used, faults, ok, covariance, planes)
+
+    def planes_of(self, evidence: Evidence, sound: Tensor) -> Tensor:
+        """Return the observations of the views that are `sound` (B, V), over their sigma and in the labels' frame."""
+        if evidence.observations is None or evidence.comparable is None:
+            return 0 * sound[..., None, None, None] * self.scale.new_ones(len(self.max_sigma), 1, 4)
+        weights = (-evidence.observations.log_sigma).exp() * (sound & evidence.comparable)[..., None, None]
+        to_scaled = torch.cat([torch.eye(3, device=sound.device), -self.centre[:, None]], 1) / self.scale
+        return (evidence.observations.planes * weights[..., None]) @ torch.cat([to_scaled, lift(0 * self.centre)[None]])
+
+
+def covariance_of(sigma: Tensor, own_sigma: Tensor, correlation: Tensor | None) -> Tensor:
+    """Return covariances (B, K, 3, 3). What the checks added to the network's own sigma is not correlated."""
+    eye = torch.eye(3, device=sigma.device)
+    diagonal = sigma.square()[..., None] * eye
+    if correlation is None:
+        return diagonal
+    return diagonal + own_sigma[..., None] * own_sigma[..., None, :] * correlation * (1 - eye)
+
+
+def widening(errors: Tensor) -> float:
+    """Return the factor on sigma that puts 95% of errors, given in sigmas, within two. Gross errors are left out."""
+    known = errors[errors.isfinite()].cpu().numpy()
+    if not len(known):
+        return 1.0
+    return max(float(np.quantile(known[known <= 10 * np.quantile(known, 0.7)], 0.95)) / 2, 1e-6)
 
 
 def build_network(config: ModelConfig, rig: Rig, module: nn.Module | None, pretrained: bool) -> Network:

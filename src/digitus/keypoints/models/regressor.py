@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from digitus.keypoints.models.layers import Head, conv, full_precision
-from digitus.keypoints.models.network import Losses, Network, NetworkOutput, Points, penalty
+from digitus.keypoints.models.network import Evidence, Losses, Network, Points, penalty
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms, cut_out, jitter
 from digitus.keypoints.preprocess.view import View
@@ -32,8 +32,11 @@ class Regressor(Network):
         self.gain.copy_(unit)
         self.offset.copy_(origin)
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> NetworkOutput:
-        rig, side = self.rig, self.transforms.side
+    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Evidence:
+        return Evidence((pictures, motion))
+
+    def locate(self, evidence: Evidence, present: Tensor) -> Points:
+        (pictures, motion), rig, side = evidence.state, self.rig, self.transforms.side
         with full_precision(pictures):
             to_pixels = motion @ rig.windows
             if self.training and self.transforms.flip:  # of all views at once; the labels stay, being the hand's own
@@ -45,10 +48,10 @@ class Regressor(Network):
                 images = images.index_select(2, self.channels)
         answer = self.body(images.unflatten(1, (side, side)).permute(0, 3, 1, 2))
         points = answer.float().flatten(1).unflatten(1, (-1, 3)) * self.gain + self.offset
-        return NetworkOutput.unchallenged(Points(points, torch.zeros_like(points)), present)
+        return Points(points, torch.zeros_like(points))
 
     def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Losses:
-        points = self.forward(pictures, motion, present).points
+        points = self.forward(pictures, motion, present)
         error = (points.mean - labels.nan_to_num()) / self.gain
         return Losses((penalty(error, kind) * labels[..., 0].isfinite()).mean(), points.mean)
 

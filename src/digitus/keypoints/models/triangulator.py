@@ -7,7 +7,7 @@
 `Triangulator`, at the end, joins them and gives their losses.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -16,9 +16,9 @@ from torch.nn import functional as F
 from digitus.keypoints.geometry.sampling import sample
 from digitus.keypoints.geometry.triangulation import distances, triangulate
 from digitus.keypoints.geometry.warps import cells, grid, lift, project, ray_planes, unimodular
-from digitus.keypoints.models.health import Fault, OutOfDistribution, cross_check, disagreement_limit
+from digitus.keypoints.models.health import OutOfDistribution
 from digitus.keypoints.models.layers import Head, conv, full_precision
-from digitus.keypoints.models.network import Losses, Network, NetworkOutput, Points, bounded, laplace, penalty
+from digitus.keypoints.models.network import Evidence, Losses, Network, Observations, Points, bounded, laplace, penalty
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import (
     Transforms,
@@ -159,26 +159,17 @@ class HeatmapNetwork(nn.Module):
         blob = (down[..., :, None] * across[..., None, :]).flatten(-2)
         return -(blob * log_heat).sum(-1) * (spots.abs() < 1).all(-1)
 
+    def novelty(self, seen: Detections) -> Tensor | None:
+        return None if self.ood is None else self.ood(seen.features)
+
     def fit_limits(
         self, rig: Rig, pictures: Tensor, motion: Tensor, present: Tensor, without_background: Tensor
-    ) -> Detections:
-        """Fit the out-of-distribution limits to held-out pictures, and return what was seen in them."""
-        parts = [self(rig, *some) for some in zip(pictures.split(8), motion.split(8), present.split(8), strict=True)]
-        seen = Detections(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Detections)))
+    ) -> None:
+        """Fit the out-of-distribution limits to held-out pictures."""
         if self.ood is not None:
-            self.ood.fit_limits(seen.features, present & without_background)
-        return seen
-
-
-@dataclass(frozen=True)
-class Observations:
-    """R planes in which each view places each keypoint, and how far it expects to be off."""
-
-    planes: Tensor  # (B, V, K, R, 4)
-    log_sigma: Tensor  # (B, V, K, R)
-
-    def __add__(self, other: Observations) -> Observations:
-        return Observations(torch.cat([self.planes, other.planes], 3), torch.cat([self.log_sigma, other.log_sigma], 3))
+            batches = zip(pictures.split(8), motion.split(8), present.split(8), strict=True)
+            features = torch.cat([self(rig, *some).features for some in batches])
+            self.ood.fit_limits(features, present & without_background)
 
 
 def back_project(cameras: Tensor, axes: Tensor, pixels: Tensor, depth: Tensor, log_sigma: Tensor) -> Observations:
@@ -194,8 +185,8 @@ def back_project(cameras: Tensor, axes: Tensor, pixels: Tensor, depth: Tensor, l
 def fuse(observations: Observations, guess: Points, counted: Tensor) -> Points:
     """Combine the guess with the observations of the views that are `counted` (B, V)."""
     weights = (-2 * observations.log_sigma).exp() * counted[..., None, None]
-    mean, variance = triangulate(observations.planes, weights, guess.mean, (-2 * guess.log_sigma).exp())
-    return Points(mean, 0.5 * variance.detach().log())
+    mean, covariance = triangulate(observations.planes, weights, guess.mean, (-2 * guess.log_sigma).exp())
+    return Points.of(mean, covariance.detach())
 
 
 class Fusion(nn.Module):
@@ -238,7 +229,7 @@ class Fusion(nn.Module):
         planes = observations.planes + F.pad((nudge * log_sigma.exp())[..., None], (3, 0))
         corrected = Points(guess.mean + guess_nudge * guess_log_sigma.exp(), bounded(guess_log_sigma + guess_widening))
         fused = fuse(Observations(planes, bounded(log_sigma + widening)), corrected, counted)
-        return Points(fused.mean, fused.log_sigma + widen)
+        return Points(fused.mean, fused.log_sigma + widen, fused.correlation)
 
 
 def evidence_of(observations: Observations, guess: Points, counted: Tensor) -> Tensor:
@@ -309,8 +300,6 @@ def relative_depth(rig: Rig, depth: Tensor, stretch: Tensor) -> tuple[Tensor, Te
 
 
 class Triangulator(Network):
-    disagreement_limit: Tensor
-
     def __init__(
         self, rig: Rig, transforms: Transforms, keypoints: int, architecture: Architecture, pretrained: bool
     ) -> None:
@@ -319,39 +308,29 @@ class Triangulator(Network):
         self.heatmaps = HeatmapNetwork(views, keypoints, transforms, architecture, pretrained)
         features = self.heatmaps.channels
         self.fusion = Fusion(views, keypoints, 3, features, architecture.fusion)
-        self.register_buffer("disagreement_limit", torch.zeros(()))
         if self.refines:
             self.refiner = PatchRefiner(views, keypoints, architecture.refiner, features)
             self.second_fusion = Fusion(views, keypoints, 6, features + PATCH_FEATURES, architecture.fusion)
 
-    def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> NetworkOutput:
-        seen, ood = self.heatmaps(self.rig, pictures, motion, present), self.heatmaps.ood
-        if ood is not None:
-            novelty = ood(seen.features) * present
-            present = present & (novelty <= 1)
-        observations = self.observe(seen)
-        consistency = cross_check(
-            observations.planes, observations.log_sigma, present & self.rig.found, self.disagreement_limit
-        )
-        present = present & ~consistency.outvoted
+    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Evidence:
+        seen = self.heatmaps(self.rig, pictures, motion, present)
+        state, novelty = (pictures, motion, seen), self.heatmaps.novelty(seen)
+        return Evidence(state, self.observations(seen), self.rig.found, seen.features, novelty)
+
+    def locate(self, evidence: Evidence, present: Tensor) -> Points:
+        (pictures, motion, seen), observations = evidence.state, evidence.observations
+        assert observations is not None
         guess = self.heatmaps.regress(seen, present)
         points = self.fusion(observations, guess, seen.features, present, present & self.rig.found)
         for _ in range(2 * self.refines):  # a second pass costs little, and rescues a first that was far off
             patches = self.patches(pictures, motion, seen.exposure, points.mean)
             _, points = self.refine(patches, observations, guess, seen.features, present, ALL)
-        least_sigma = (
-            (consistency.points - points.mean[:, None]).abs().where(consistency.disputed[..., None, None], 0).amax(1)
-        )
-        faults = consistency.outvoted * int(Fault.OUTVOTED) + consistency.disputed * int(Fault.DISPUTED)
-        output = NetworkOutput(points, present, faults, least_sigma)
-        return output if ood is None else ood.amend(output, novelty)
+        return points
 
     def fit_limits(self, pictures: Tensor, motion: Tensor, present: Tensor, without_background: Tensor) -> None:
-        observations = self.observe(self.heatmaps.fit_limits(self.rig, pictures, motion, present, without_background))
-        limit = disagreement_limit(observations.planes, observations.log_sigma, present & self.rig.found)
-        self.disagreement_limit.fill_(limit)
+        self.heatmaps.fit_limits(self.rig, pictures, motion, present, without_background)
 
-    def observe(self, seen: Detections) -> Observations:
+    def observations(self, seen: Detections) -> Observations:
         depth, log_sigma = seen.readings.split([1, 2], -1)
         # The cameras learn from patches alone: from this far, a shrunken projection would score better.
         return back_project(self.rig.projections.detach(), self.rig.axes, seen.pixels, depth, 2 * log_sigma - 1)
@@ -405,7 +384,7 @@ class Triangulator(Network):
         with full_precision(pictures):
             kept = present & (noise(present) > 2 * DROPOUT.view - 1)
             kept |= present & ~kept.any(1, keepdim=True)
-            observations, guess = self.observe(seen), self.heatmaps.regress(seen, kept)
+            observations, guess = self.observations(seen), self.heatmaps.regress(seen, kept)
             points = self.fusion(observations, guess, seen.features, kept, kept & counted)
             spots = undo(seen.jitter, project(self.rig.projections.detach(), labels[:, None]))
             of_views = self.heatmaps.heat_loss(seen.log_heat, spots) + observation_loss(observations, labels)

@@ -26,9 +26,9 @@ RENAMED = {  # the starts of weights' names in formats 1 and 2, and in format 3
     "network.judge.": "network.fusion.",
     "network.second_judge.": "network.second_fusion.",
     "network.close_up.": "network.refiner.",
-    "network.discord_limit": "network.disagreement_limit",
     "network.rig.cameras": "network.rig.projections",
 }
+MOVED = dict.fromkeys(("network.discord_limit", "network.disagreement_limit"), "evidence_checks.disagreement_limit")
 
 type Json = dict[str, Any]
 type Weights = dict[str, Tensor]
@@ -42,6 +42,7 @@ def require_format(version: int, folder: Path) -> None:
 def migrate(version: int, description: Json, weights: Weights) -> tuple[Json, Weights]:
     """Return a run's description, or a checkpoint's record, and its weights, as they would be stored today."""
     weights = {name.replace(".nearness_range", ".inverse_depth_range"): value for name, value in weights.items()}
+    weights = {MOVED.get(name, name): value for name, value in weights.items()}
     if version >= 3:
         return description, weights
     old, plan = description["blueprint"], dict(description["plan"])
@@ -57,8 +58,6 @@ def migrate(version: int, description: Json, weights: Weights) -> tuple[Json, We
     starts = re.compile("^(" + "|".join(map(re.escape, RENAMED)) + ")")
     weights = {starts.sub(lambda start: RENAMED[start[0]], name): value for name, value in weights.items()}
     weights["network.rig.trusted"] = weights["network.rig.found"] & (weights["network.rig.likeness"] > 0.35)
-    if old["model"] == "triangulator":  # where no limit was learned, no view is outvoted
-        weights.setdefault("network.disagreement_limit", torch.tensor(1e9))
     if not old.get("watchful"):
         weights |= without_health_checks(config)
     return description | {"config": config, "plan": plan} | true_unit(description, weights), weights

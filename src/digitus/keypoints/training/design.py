@@ -157,7 +157,7 @@ def require_fit(pipeline: Pipeline, samples: Samples) -> None:
     """Try a regressor once, since others' networks have demands of their own."""
     config, (*inputs, labels) = pipeline.config, samples.take(torch.arange(2))
     try:
-        shape = pipeline.eval().network(*inputs).points.mean.shape
+        shape = pipeline.eval().network(*inputs).mean.shape
         cause = f"it gives {3 * shape[1]}"
     except (RuntimeError, AssertionError, ValueError) as error:
         shape, cause = None, str(error).partition("\n")[0]

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor
@@ -18,7 +17,7 @@ from torch import Tensor
 from digitus import progress
 from digitus.errors import DivergedError, InputError, StoppedError
 from digitus.keypoints.geometry.metrics import MILLIMETRES, Score, score
-from digitus.keypoints.models.pipeline import STILL, PipelineOutput
+from digitus.keypoints.models.pipeline import PipelineOutput
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.splits import spread_out
 from digitus.keypoints.runs.folder import CHECKPOINT, DESCRIPTION, HISTORY, Run, write_history
@@ -156,11 +155,11 @@ class Trainer:
         loss, rmse_mm = self.recent()
         self.stepper.totals.zero_()
         self.reported.zero_()
-        answers, labels, sigma_scale = [], [], pipeline.sigma_scale.clone()
+        answers, labels = [], []
         pipeline.eval()
         places = torch.arange(samples.training, len(samples.rows))
         pictures, motion, present, _ = self.stepper.batch(spread_out(places, LOOP.limit_samples))
-        pipeline.network.fit_limits(pictures, motion, present, pipeline.picture_checks.without_background)
+        pipeline.fit_limits(pictures, motion, present)
         for some in places.split(record.plan.batch_size):
             pictures, _, present, scaled = self.stepper.batch(some)
             answers.append(pipeline.predict(pictures, present))
@@ -169,8 +168,7 @@ class Trainer:
         answer, truth = PipelineOutput(*map(torch.cat, zip(*answers, strict=True))), torch.cat(labels)
         if not answer.points.square().isfinite().all():
             raise self.diverged()
-        ordinary = ~answer.faults.any(1)[:, None, None] & (pipeline.label_spread > STILL)
-        pipeline.sigma_scale *= widening(((answer.points - truth).abs() / answer.sigma)[ordinary])
+        self.output = pipeline.fit_sigma(answer, truth)
         epoch = record.step * record.plan.batch_size / self.stepper.count
         row = {"step": record.step, "epoch": round(epoch, 2), "seconds": round(clock.elapsed(), 1)}
         record.history.append(row | {"train_loss": loss, "train_rmse_mm": rmse_mm})
@@ -182,8 +180,6 @@ class Trainer:
             write_tensorboard(self.folder / "tensorboard", record.history[-1])
         self.checking = time.monotonic() - began
         self.reserved = self.reserve.seconds + self.reserve.predictions * self.checking / len(places)
-        widened = torch.where(ordinary, pipeline.sigma_scale / sigma_scale, 1)
-        self.output = answer._replace(sigma=answer.sigma * widened)
         return held_out
 
     def save(self, clock: Clock) -> None:
@@ -200,14 +196,6 @@ class Trainer:
         except InputError as error:
             log.warning(f"{error} Training goes on, and the last checkpoint stands.")
         self.saving = time.monotonic() - began
-
-
-def widening(errors: Tensor) -> float:
-    """Return the factor on sigma that puts 95% of errors, given in sigmas, within two. Gross errors are left out."""
-    known = errors[errors.isfinite()].cpu().numpy()
-    if not len(known):
-        return 1.0
-    return max(float(np.quantile(known[known <= 10 * np.quantile(known, 0.7)], 0.95)) / 2, 1e-6)
 
 
 def write_tensorboard(folder: Path, row: dict[str, float]) -> None:

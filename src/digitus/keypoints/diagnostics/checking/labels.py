@@ -9,10 +9,10 @@ import torch
 from digitus.keypoints.diagnostics.checking.finding import Finding, counted, some_of
 from digitus.keypoints.geometry.metrics import MILLIMETRES, score
 from digitus.keypoints.io.dataset import Dataset
-from digitus.keypoints.models.health import Fault
 from digitus.keypoints.preprocess.labels import label_changes
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.runs.folder import Run
+from digitus.keypoints.runtime.faults import Fault
 
 SPOILT = "spoilt labels"  # the subject of findings that keep `check` from approving
 BATCH = 16

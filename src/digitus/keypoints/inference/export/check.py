@@ -12,9 +12,9 @@ from digitus.keypoints.inference.export.graph import OUTPUTS
 from digitus.keypoints.inference.export.inputs import feed
 from digitus.keypoints.inference.predictor import Model
 from digitus.keypoints.io.dataset import Frame
-from digitus.keypoints.models.health import CameraWarning
 from digitus.keypoints.preprocess.view import View
 from digitus.keypoints.runs.folder import Run
+from digitus.keypoints.runtime.faults import CameraWarning
 
 TOLERANCE_MM = 0.05
 SIGMA_TOLERANCE = 0.01  # of sigma itself, on top of the millimetres
