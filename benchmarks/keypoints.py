@@ -1,164 +1,169 @@
-"""Measure digitus and the peer on the same sets, one after the other, given the same time.
+"""Measure digitus and its rivals on the same sets, one after the other, given the same time.
 
-    python benchmarks/keypoints.py WORK --hand wonik_allegro/right_hand.xml --real DATA
+    python benchmarks/keypoints.py WORK --real DATA --sleap SLEAP/bin/python --sets franka g1 --minutes 2 --seeds 0 1 2
 
-Rigs are rendered into WORK once. DATA holds the real sets; docs/benchmarks.md says where to get them and the hand.
-digitus runs as a user would run it, from an empty cache. Each result is added to WORK/results.jsonl, and one that is
-there already is not measured again, so a benchmark that was stopped goes on. Delete the file to start afresh.
+docs/benchmarks.md describes the sets and the rivals, and says where to get the data and the robots' meshes. digitus
+runs as a user would run it: on the recordings as they stand, with default settings and an empty cache.
+
+Rigs are rendered and recordings unpacked into WORK before anything is timed. Each result is kept with its predictions
+in WORK/results/SET-METHOD-MINUTES-SEED as it finishes, and is not measured again. So the benchmark can be run in
+pieces, and the table always shows all that is stored for the sets named.
 """
 
 import argparse
-import csv
 import itertools
 import json
 import os
+import shutil
+import subprocess
 import sys
-import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from processes import DIGITUS, output_of, watch
-from sets import UNITS, rms, test_part
+import peer
+import timm
+import torch
+from methods import METHODS, OURS, SLEAP, Job, measure, usual_rivals
+from sets import HERE, NAMES, Set, add_places, cameras_for_rival, prepare
 
-from digitus.keypoints.geometry.metrics import MILLIMETRES, score
-from digitus.keypoints.inference.batch import apply
-from digitus.keypoints.runs.folder import open_run
-
-HERE = Path(__file__).parent
-SETS = ["clean", "rough", "video", "dark", "mixed", "far", "crowd", "kitchen", "hands"]
-STRONGEST_FORM = {"kitchen": "best", "hands": "best"}  # of the peer; on rigs it is `small`
-RECIPES = {"digitus": "default", "baseline": "baseline"}
-KEY = ("set", "who", "minutes", "seed")
+RESULT = "result.json"
+THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
-class Job(NamedTuple):
-    set: str
-    minutes: float
-    seed: int
-    contestants: Sequence[str]  # "digitus", its "baseline" recipe, the "peer" in its strongest form, or another form
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_places(parser)
+    parser.add_argument("--sleap", type=Path, help="the Python of an environment with sleap-nn")
+    parser.add_argument("--results", default="results", help="the folder in WORK that keeps the results")
+    parser.add_argument("--threads", type=int, default=os.process_cpu_count(), help="for each method (default: all)")
 
 
-def camera_errors(run: Path, rig: Path, labels: np.ndarray) -> list[float | None]:
-    """Return each view's mean distance, in pixels, between the labels under its found and its true camera."""
-    points = labels.reshape(-1, 3)
-
-    def pixels(matrix: list[list[float]]) -> np.ndarray:
-        lifted = np.c_[points, np.ones(len(points))] @ np.transpose(matrix)
-        return lifted[:, :2] / lifted[:, 2:]
-
-    found = [camera["matrix"] for camera in json.loads((run / "cameras.json").read_text())]
-    pairs = zip(found, json.loads((rig / "true_cameras.json").read_text()), strict=True)
-    return [ours and round(np.linalg.norm(pixels(ours) - pixels(true), axis=1).mean(), 2) for ours, true in pairs]
+def processor(threads: int) -> str:
+    name, instructions = torch.cpu.get_capabilities()["cpu_name"], torch.backends.cpu.get_cpu_capability()
+    return f"{name}, {instructions}, {'with' if peer.BFLOAT16 else 'no'} bfloat16, {threads} threads"
 
 
-def submitted_ids(run: Path, course: Path) -> list[str]:
-    """Predict the course's real test samples, check that the file is a valid submission, and return its ids."""
-    output_of(*DIGITUS, "predict", run, course, "--out", run / "submission.csv")
-    header, *rows = csv.reader((run / "submission.csv").read_text().splitlines())
-    assert header == ["ID", *(f"FINGER_POS_{number}" for number in range(1, 13))]
-    assert np.isfinite(np.array(rows, float)).all()
-    return [row[0] for row in rows]
+def commit() -> str:
+    return subprocess.run(["git", "describe", "--always", "--dirty"], cwd=HERE, capture_output=True).stdout.decode()[
+        :-1
+    ]
 
 
-def measure_digitus(who: str, name: str, data: Path, minutes: float, seed: int, options: argparse.Namespace) -> dict:
-    unit, run = UNITS.get(name, "m"), options.work / "runs" / f"{name}-{minutes:g}-{seed}"
-    run = run if who == "digitus" else run.with_name(f"{run.name}-{who}")
-    with tempfile.TemporaryDirectory(dir=options.work) as cache:
-        os.environ["DIGITUS_CACHE"] = cache
-        settings = [
-            "--recipe",
-            RECIPES[who],
-            "--minutes",
-            minutes,
-            "--seed",
-            seed,
-            "--label-unit",
-            unit,
-            "--device",
-            "cpu",
-        ]
-        result: dict = watch(*DIGITUS, "train", data, "--out", run, "--overwrite", *settings)
-    dataset, labels = test_part(data)
-    seen, _ = apply(open_run(run), dataset)
-    error, sigma = seen.points - labels, np.linalg.norm(seen.sigma, axis=-1)
-    doubted = sigma > np.quantile(sigma, 0.9)
-    result |= asdict(score(seen.points, labels, unit)) | {
-        "within_two_sigma": np.mean(abs(error) < 2 * seen.sigma),
-        "doubted_tenth": rms(error[doubted]) / rms(error[~doubted]),
-        "false_alarms": seen.faults.any(1).mean(),
-    }
-    if (data / "true_cameras.json").exists():  # which are those before any bump
-        result["camera_error_px"] = camera_errors(run, data, labels)
-    if name == "clean" and options.real:
-        result["course_ids"] = submitted_ids(run, options.real / "course")
-    return result
+def stored(options: argparse.Namespace) -> list[dict]:
+    results = [json.loads(path.read_text()) for path in (options.work / options.results).glob(f"*/{RESULT}")]
+    return sorted(results, key=lambda r: (NAMES.index(r["set"]), r["minutes"], METHODS.index(r["method"]), r["seed"]))
 
 
-def measure_peer(form: str, name: str, data: Path, minutes: float, seed: int) -> dict:
-    form = STRONGEST_FORM.get(name, "small") if form == "peer" else form
-    result = json.loads(output_of(sys.executable, HERE / "peer.py", form, data, 60 * minutes, "--seed", seed))
-    return {"rmse_mm": result["rmse"] * MILLIMETRES[UNITS.get(name, "m")]}
+def prepare_all(jobs: Sequence[Job], options: argparse.Namespace) -> dict[str, Set]:
+    """Do all that the jobs need and that is not timed."""
+    sets = {name: prepare(name, options) for name in dict.fromkeys(job.set for job in jobs)}
+    for job in jobs:
+        if job.method in SLEAP:
+            cameras_for_rival(sets[job.set], options.work)
+    if jobs:
+        timm.create_model(peer.BACKBONE, pretrained=True)  # downloads the weights
+    return sets
 
 
-def locate(name: str, options: argparse.Namespace) -> Path:
-    """Return a set's folder, rendering it if it is a rig that is not there yet."""
-    if not (rig := HERE / "rigs" / f"{name}.json").exists():
-        return (options.real or sys.exit(f"{name} needs --real")) / name
-    if not (options.work / name / "true_cameras.json").exists():
-        hand = options.hand or sys.exit(f"Rendering {name} needs --hand")
-        output_of(sys.executable, HERE / "render.py", rig, options.work / name, "--hand", hand)
-    return options.work / name
+def run_jobs(jobs: Sequence[Job], options: argparse.Namespace, again: bool = False) -> list[Job]:
+    """Run the jobs that have no stored result, and return those that failed."""
+    results, failed = options.work / options.results, []
+    jobs = [job for job in jobs if again or not (results / job.name / RESULT).exists()]
+    if not options.sleap and any(job.method in SLEAP for job in jobs):
+        sys.exit("sleap-nn needs --sleap, the Python of its environment. docs/benchmarks.md says how to make one.")
+    sets = prepare_all(jobs, options)
+    os.environ.update(dict.fromkeys(THREAD_LIMITS, str(options.threads)))
+    for number, job in enumerate(jobs):
+        left = sum(later.minutes for later in jobs[number:])
+        print(f"{job.name}: {number + 1} of {len(jobs)}, with {left:.3g} minutes of training to go", file=sys.stderr)
+        scratch = results / ".running" / job.name  # so that a failure leaves an earlier result in place
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        result = job._asdict() | {"processor": processor(options.threads), "commit": commit()}
+        try:
+            result |= measure(job, sets[job.set], scratch, options)
+        except (subprocess.CalledProcessError, ValueError) as error:
+            print(f"{job.name} failed: {error}", file=sys.stderr)
+            failed.append(job)
+            continue
+        (scratch / RESULT).write_text(json.dumps(result, indent=1))
+        shutil.rmtree(results / job.name, ignore_errors=True)
+        scratch.rename(results / job.name)
+        print(f"{job.name}: RMSE {result['rmse_mm']:.3g} mm, median {result['median_mm']:.3g} mm", file=sys.stderr)
+    return failed
 
 
-def measure(jobs: Sequence[Job], options: argparse.Namespace) -> list[dict]:
-    """Run the jobs whose results are not in the log, and return all that it then holds."""
-    options.work.mkdir(parents=True, exist_ok=True)
-    folders, log = {job.set: locate(job.set, options) for job in jobs}, options.work / "results.jsonl"
-    log.touch()
-    results = {tuple(map(one.get, KEY)): one for one in map(json.loads, log.read_text().splitlines())}
-    for name, minutes, seed, contestants in jobs:
-        for who in contestants:
-            if (key := (name, who, minutes, seed)) not in results:
-                job = who, name, folders[name], minutes, seed
-                result = measure_digitus(*job, options) if who in RECIPES else measure_peer(*job)
-                results[key] = dict(zip(KEY, key, strict=True)) | result
-                with log.open("a") as file:
-                    print(json.dumps(results[key]), file=file)
-    return list(results.values())
+def best_rival(ours: dict, results: list[dict]) -> tuple[float, str] | None:
+    """Return the least RMSE, as a mean over its seeds, of the rivals that had the same set, time and processor."""
+    errors = defaultdict(list)
+    for result in results:
+        if result["method"] not in OURS and all(result[key] == ours[key] for key in ("set", "minutes", "processor")):
+            errors[result["method"]].append(result["rmse_mm"])
+    return min(((float(np.mean(seeds)), method) for method, seeds in errors.items()), default=None)
+
+
+def cells_of(result: dict, results: list[dict]) -> dict[str, str]:
+    cells = {key.capitalize(): str(result[key]) for key in ("set", "method", "seed")}
+    cells |= {"Minutes": f"{result['minutes']:.3g}", "RMSE": f"{result['rmse_mm']:.3g}"}
+    cells |= {"Median": f"{result['median_mm']:.3g}", "95%": f"{result['p95_mm']:.3g}"}
+    ours = dict.fromkeys(["Best rival ÷ ours", "In 2 sigma", "Held out", "Doubted", "Alarms"], "")
+    if result["method"] in OURS:
+        best, held_out = best_rival(result, results), result["held_out_rmse_mm"]
+        ours = {
+            "Best rival ÷ ours": f"{best[0] / result['rmse_mm']:.3g} ({best[1]})" if best else "",
+            "In 2 sigma": f"{result['within_two_sigma']:.1%}",
+            "Held out": "unknown" if held_out is None else f"{held_out:.3g}",
+            "Doubted": f"{result['doubted_tenth']:.2g}",
+            "Alarms": f"{result['false_alarms']:.1%}",
+        }
+    cost = {"Wall s": f"{result['seconds']:.0f}", "CPU s": f"{result['cpu_seconds']:.0f}"}
+    return cells | ours | cost | {"GB": str(result["memory_gb"]), "Commit": result["commit"]}
 
 
 def print_table(results: list[dict]) -> None:
-    print(
-        "| Set | Who | Minutes | Seed | RMSE | Peer | Ratio | Median | 95% | In 2 sigma | Doubted | Alarms | s | GB |"
-    )
-    for ours in (result for result in results if result["who"] in RECIPES):
-        alike = [one for one in results if all(one[key] == ours[key] for key in ("set", "minutes", "seed"))]
-        peer = min((one["rmse_mm"] for one in alike if one["who"] not in RECIPES), default=np.nan)
-        figures = [ours["minutes"], ours["seed"], ours["rmse_mm"], peer, peer / ours["rmse_mm"], ours["median_mm"]]
-        figures += [ours["p95_mm"], 100 * ours["within_two_sigma"], ours["doubted_tenth"], 100 * ours["false_alarms"]]
-        cells = [*(f"{figure:.3g}" for figure in figures), str(ours["seconds"]), str(ours["memory_gb"])]
-        print("|", " | ".join([ours["set"], ours["who"], *cells]), "|")
-
-
-def add_places(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("work", type=Path, help="a folder for the rendered rigs (up to 5 GB each) and the runs")
-    parser.add_argument("--hand", type=Path, help="right_hand.xml of MuJoCo Menagerie's wonik_allegro")
-    parser.add_argument("--real", type=Path, help="the folder that holds kitchen, hands and course")
+    """Print a Markdown table for each processor."""
+    for name in dict.fromkeys(result["processor"] for result in results):
+        rows = [cells_of(result, results) for result in results if result["processor"] == name]
+        lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        print(f"\n{name}. Errors are in mm.\n")
+        for line in lines:
+            print("|", " | ".join(map(str.ljust, line, widths, strict=True)), "|")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add_places(parser)
-    parser.add_argument("--sets", nargs="+", default=SETS)
-    parser.add_argument("--who", nargs="+", default=["digitus", "peer"], help="also baseline, or the peer's forms")
-    parser.add_argument("--minutes", type=float, nargs="+", default=[5])
+    add_options(parser)
+    parser.add_argument("--sets", nargs="+", choices=NAMES, help="(default: franka, g1 and arm; with --show, all)")
+    parser.add_argument(
+        "--methods",
+        nargs="+",
+        choices=[*METHODS, "rivals"],
+        default=["digitus", "rivals"],
+        help="`rivals` stands for those that are usual on each set (default: digitus rivals)",
+    )
+    parser.add_argument("--minutes", type=float, nargs="+", default=[2.0])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--prepare", action="store_true", help="only render, unpack, calibrate and download")
+    mode.add_argument("--again", action="store_true", help="measure these anew, and replace their stored results")
+    mode.add_argument("--show", action="store_true", help="only print what is stored")
     options = parser.parse_args()
-    cases = itertools.product(options.sets, options.minutes, options.seeds)
-    print_table(measure([Job(*case, options.who) for case in cases], options))
+    names = options.sets or (NAMES if options.show else ["franka", "g1", "arm"])
+    jobs = [
+        Job(name, method, minutes, seed)
+        for minutes, seed, name, word in itertools.product(options.minutes, options.seeds, names, options.methods)
+        for method in (usual_rivals(name) if word == "rivals" else [word])
+    ]
+    jobs = [job for job in dict.fromkeys(jobs) if job.possible]
+    if options.prepare:
+        prepare_all(jobs, options)
+        return
+    failed = [] if options.show else run_jobs(jobs, options, options.again)
+    print_table([result for result in stored(options) if result["set"] in names])
+    if failed:
+        sys.exit(f"Failed: {', '.join(job.name for job in failed)}")
 
 
 if __name__ == "__main__":

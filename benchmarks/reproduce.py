@@ -1,6 +1,6 @@
-"""Reproduce the default model's figures in docs/benchmarks.md, and its plot. It takes about three hours on two cores.
+"""Reproduce the default model's figures in docs/benchmarks.md, and its plot. It takes about six hours on two cores.
 
-    python benchmarks/reproduce.py WORK --hand wonik_allegro/right_hand.xml --real DATA
+    python benchmarks/reproduce.py WORK --real DATA --hand right_hand.xml --arm so101_new_calib.xml --sleap PYTHON
 
 What WORK holds already is not measured again, so a benchmark that was stopped goes on.
 """
@@ -9,27 +9,43 @@ import argparse
 import sys
 from pathlib import Path
 
-from keypoints import HERE, Job, add_places, locate, measure, print_table
+from keypoints import add_options, print_table, run_jobs, stored
 from matplotlib.figure import Figure
+from methods import OURS, Job, usual_rivals
 from processes import output_of
+from sets import HERE, locate
 
 from digitus.plots import save_figure
 
-BOTH, OURS = ("digitus", "peer"), ("digitus",)
+
+def contest(name: str, minutes: float, seed: int = 0) -> list[Job]:
+    return [Job(name, method, minutes, seed) for method in ("digitus", *usual_rivals(name))]
+
+
 OTHER_RIGS = ("dark", "mixed", "far", "crowd")
 JOBS = [
-    *(Job(name, 5, 0, BOTH) for name in ("clean", "rough", "video", "kitchen", "hands")),
-    *(Job("clean", 5, seed, OURS) for seed in (1, 2)),
-    *(Job("rough", 40 / 60, seed, OURS) for seed in (0, 1, 2)),
-    Job("clean", 1, 0, BOTH),
-    *(Job(name, 1, 0, OURS) for name in ("hands", *OTHER_RIGS)),
-    *(Job(name, 3, 0, ("peer",)) for name in OTHER_RIGS),
-    *(Job(name, 20, 0, OURS) for name in ("clean", "hands")),
-    Job("clean", 3, 0, ("baseline",)),
+    *(job for name in ("franka", "g1") for seed in (0, 1, 2) for job in contest(name, 2, seed)),
+    *(job for name in ("arm", "arm2", "planar", "stereo", "video", "crowd") for job in contest(name, 2)),
+    *(job for name in ("clean", "rough", "video", "kitchen", "hands") for job in contest(name, 5)),
+    *(Job("clean", "digitus", 5, seed) for seed in (1, 2)),
+    *(Job("rough", "digitus", 40 / 60, seed) for seed in (0, 1, 2)),
+    *contest("clean", 1),
+    *(Job(name, "digitus", 1, 0) for name in ("hands", *OTHER_RIGS)),
+    *(Job(name, "small", 3, 0) for name in OTHER_RIGS),
+    *(Job(name, "digitus", 20, 0) for name in ("clean", "hands")),
+    Job("clean", "baseline", 3, 0),
 ]
-STYLES = {"digitus": "C0o-", "peer": "C1s-", "baseline": "C3D"}
+STYLES = {"digitus": "C0o-", "best rival": "C1s-", "baseline": "C3D"}
 CEILING_MM = 50
 TITLES = {"clean": "clean (simulated rig)", "hands": "hands (real photographs)"}
+
+
+def contestants(results: list[dict]) -> list[dict]:
+    """Keep our runs, and of the rivals' the best for each set, time and seed, placed at its training time."""
+    rivals = sorted((run for run in results if run["method"] not in OURS), key=lambda run: -run["rmse_mm"])
+    best = {(run["set"], run["minutes"], run["seed"]): run for run in rivals}.values()
+    ours = [run for run in results if run["method"] in OURS]
+    return ours + [run | {"method": "best rival", "seconds": run["training_seconds"]} for run in best]
 
 
 def plot(results: list[dict], path: Path) -> None:
@@ -38,9 +54,9 @@ def plot(results: list[dict], path: Path) -> None:
     panels = figure.subplots(1, len(TITLES), sharex=True, sharey=True)
     for axes, (name, title) in zip(panels, TITLES.items(), strict=True):
         for who, style in STYLES.items():
-            runs = [run for run in results if (run["set"], run["who"]) == (name, who)]
+            runs = [run for run in contestants(results) if (run["set"], run["method"]) == (name, who)]
             first, others = (
-                sorted((run.get("seconds", 60 * run["minutes"]) / 60, run["rmse_mm"]) for run in some)
+                sorted((run["seconds"] / 60, run["rmse_mm"]) for run in some)
                 for some in ([run for run in runs if run["seed"] == 0], [run for run in runs if run["seed"]])
             )
             if first:
@@ -61,18 +77,21 @@ def plot(results: list[dict], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add_places(parser)
+    add_options(parser)
     parser.add_argument("--mnist", default="mnist", help="a folder of its files, in place of a download")
     options = parser.parse_args()
-    results, work = measure(JOBS, options), options.work
-    print_table(results)
+    failed, work = run_jobs(JOBS, options), options.work
+    print_table(results := stored(options))
+    if failed:
+        sys.exit(f"Failed: {', '.join(job.name for job in failed)}")
     plot(results, work / "error-by-time.png")
-    run, (clean, video, kitchen) = work / "runs/clean-5-0", (locate(n, options) for n in ("clean", "video", "kitchen"))
+    clean, video, kitchen = (locate(name, options) for name in ("clean", "video", "kitchen"))
+    run, video_run = (work / options.results / f"{name}-digitus-5-0/run" for name in ("clean", "video"))
     for script, arguments in {
         "step": [clean, "--compile"],
         "scale": [clean],
         "faults": [run, clean, "--samples", 200, "--others", video, kitchen],
-        "live": [run, clean, "--video", work / "runs/video-5-0"],
+        "live": [run, clean, "--video", video_run],
         "breadth": [run, clean, options.mnist],
     }.items():
         if not (kept := work / f"{script}.txt").exists():
