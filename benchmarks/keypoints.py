@@ -41,7 +41,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def processor(threads: int) -> str:
     name, instructions = torch.cpu.get_capabilities()["cpu_name"], torch.backends.cpu.get_cpu_capability()
-    return f"{name}, {instructions}, {'with' if peer.BFLOAT16 else 'no'} bfloat16, {threads} threads"
+    return (
+        f"{name}, {instructions}, {'with' if peer.BFLOAT16 else 'no'} bfloat16, {threads} thread{'s' * (threads > 1)}"
+    )
 
 
 def commit() -> str:

@@ -84,12 +84,12 @@ def run_digitus(job: Job, one: Set, folder: Path, options: argparse.Namespace) -
     rows = [places[name] for name in test.ids]
     scored = np.ix_(rows, [run.pipeline.config.keypoints.index(name) for name in test.keypoints])
     error, sigma = seen.points[scored] - labels, seen.sigma[scored]
-    doubt = np.linalg.norm(sigma, axis=-1)
-    doubted = doubt > np.quantile(doubt, 0.9)
+    by_doubt = error.reshape(-1, 3)[np.linalg.norm(sigma, axis=-1).argsort(None, stable=True)]
+    rest, doubted = np.split(by_doubt, [int(0.9 * len(by_doubt))])
     result |= {
         "held_out_rmse_mm": run.held_out and run.held_out.rmse_mm,
         "within_two_sigma": float(np.mean((abs(error) < 2 * sigma)[np.isfinite(error)])),
-        "doubted_tenth": rms(error[doubted]) / rms(error[~doubted]),
+        "doubted_tenth": rms(doubted) / rms(rest),
         "false_alarms": float(seen.faults[rows].any(1).mean()),
     }
     if (one.data / "true_cameras.json").exists():  # which are those before any bump

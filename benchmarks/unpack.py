@@ -9,6 +9,7 @@ nearest to the moment that it shows, and the labels of that moment. It shares no
 
 import argparse
 import json
+import logging
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,8 @@ import pandas as pd
 import yourdfpy
 
 AXES = ("_x", "_y", "_z")
+
+logging.getLogger("yourdfpy").setLevel(logging.ERROR)  # it warns of the mimics that `kinematics` then mends
 
 
 def kinematics(robot_file: Path, states: pd.DataFrame) -> pd.DataFrame:
