@@ -7,6 +7,7 @@ from digitus.errors import InputError
 
 if TYPE_CHECKING:
     from digitus.keypoints.api import predict, train
+    from digitus.keypoints.diagnostics.calibrate import calibrate
     from digitus.keypoints.diagnostics.checking.check import check
     from digitus.keypoints.experiments.compare import compare
     from digitus.keypoints.experiments.demo import demo
@@ -20,6 +21,7 @@ __all__ = [
     "CameraWarning",
     "Fault",
     "InputError",
+    "calibrate",
     "cameras",
     "check",
     "compare",
@@ -35,6 +37,7 @@ __all__ = [
 HOMES = {
     "CameraWarning": "runtime.faults",
     "Fault": "runtime.faults",
+    "calibrate": "diagnostics.calibrate",
     "cameras": "inference.opencv",
     "check": "diagnostics.checking.check",
     "compare": "experiments.compare",

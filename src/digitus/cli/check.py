@@ -16,6 +16,7 @@ from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
     from digitus.keypoints.diagnostics.checking.check import Checkup
+    from digitus.keypoints.diagnostics.checking.finding import Finding
 
 LISTED = 100  # bad files; a folder that is missing would otherwise scroll all else away
 
@@ -53,20 +54,24 @@ def check(
         raise digitus.InputError(first)
 
 
-def show(checkup: Checkup) -> None:
+def say(mark: str, text: str) -> None:
     width = min(shutil.get_terminal_size((120, 0)).columns, 120)
+    lines = textwrap.wrap(printable(text), max(width - 11, 30), break_long_words=False, break_on_hyphens=False)
+    print(f"  {mark:9}" + f"\n{'':11}".join(lines))
 
-    def say(mark: str, text: str) -> None:
-        lines = textwrap.wrap(printable(text), max(width - 11, 30), break_long_words=False, break_on_hyphens=False)
-        print(f"  {mark:9}" + f"\n{'':11}".join(lines))
 
-    for subject in dict.fromkeys(finding.subject for finding in checkup.findings):
+def show_findings(findings: list[Finding]) -> None:
+    for subject in dict.fromkeys(finding.subject for finding in findings):
         print(printable(subject))
-        for finding in checkup.findings:
+        for finding in findings:
             if finding.subject == subject:
                 say(finding.level, finding.text)
                 if finding.advice:
                     say("", f"-> {finding.advice}")
+
+
+def show(checkup: Checkup) -> None:
+    show_findings(checkup.findings)
     if checkup.bad_files:
         print("bad files")
         for message in checkup.bad_files[:LISTED]:

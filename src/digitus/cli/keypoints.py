@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import digitus
+from digitus.cli.calibrate import calibrate
 from digitus.cli.check import check
 from digitus.cli.console import is_first_process, print_table
 from digitus.cli.options import Data, Device, Overwrite, RobotFile, with_options
@@ -52,6 +53,7 @@ def demo(
 
 
 app.command()(check)
+app.command()(calibrate)
 
 
 @app.command()

@@ -21,11 +21,11 @@ OPTICAL = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 
 
 class Mount(NamedTuple):
-    """Where the URDF says that a camera is."""
+    """A frame that is fixed to a body, such as where the URDF says that a camera is."""
 
     link: str
     body: int
-    pose: np.ndarray  # (4, 4) from OpenCV's camera frame to the body's
+    pose: np.ndarray  # (4, 4) from that frame, which for a camera has OpenCV's axes, to the body's
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Bodies:
     columns: Sequence[int] = ()  # without a robot: of the bodies, among the base and the logged keypoints
     inner: Sequence[Joint] = ()  # the joints whose offsets can be told from a camera's pose or a corner's place
     mounts: Sequence[Mount] = ()
+    links: Sequence[Mount] = ()  # every link, with its own axes
 
     def __len__(self) -> int:
         return len(self.names)
@@ -137,8 +138,9 @@ def _jointed(logs: Sequence[Log], robot: Robot) -> Bodies:
         for link in filter(CAMERA_LINK.search, robot.links)
         for axes in ([np.eye(4)] if "optical" in link.lower() else [OPTICAL, np.eye(4)])
     ]
+    links = [Mount(link, body[link], local(link, body[link])) for link in robot.links]
     shape = [np.array(bone) for bone in bones], carriers, np.reshape(points, (-1, 3))
-    return Bodies(logs, names, parents, *shape, float(length), robot, (), inner, mounts)
+    return Bodies(logs, names, parents, *shape, float(length), robot, (), inner, mounts, links)
 
 
 def _posed(logs: Sequence[Log], names: Sequence[str]) -> Bodies:

@@ -21,11 +21,14 @@ from digitus.keypoints.geometry.kinematics import inverse, transform
 # A view's unknowns are these, and then a turn and a shift in the camera's frame for each of its placements.
 FOCAL, ASPECT, CX, CY, K1, K2, LATE = range(7)
 OWN = 7
-TAILS = 3.0  # degrees of freedom of the Student-t loss
-JITTER = 0.3  # a sample's own error, against the drift from one sample to the next
+TAILS = 1.5  # degrees of freedom of the Student-t loss
+JITTER = 0.6  # a sample's own error, against the drift from one sample to the next
+SLIDE = 12.0  # how far a corner slides for each radian by which it is seen from another side, against that drift
+HOPELESS = 4.0  # a track's weight is halved again at this many times the noise's variance
 SHAPE_WORTH = 4.0  # corners lie to one side of their links, so all of them together count as this many
 SETTLED = 0.02  # a step's squared length in sigmas
-FOLDS = 12
+FOLDS = 10
+REWEIGHINGS = 3
 LEAST_NOISE_PX = 0.02
 
 
@@ -51,6 +54,7 @@ class View:
     pose_prior: Prior  # poses (G, 4, 4), and sigmas (G, 6)
     higher_terms: np.ndarray = field(default_factory=lambda: np.zeros(3))  # p1, p2 and k3, which can only be given
     body: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # of each track
+    white: np.ndarray = field(default_factory=lambda: np.zeros((0, SAMPLES, SAMPLES)))  # of each track
     noise: float = 1.0  # pixels of drift from one sample to the next
     redundancy: float = 1.0  # how many tracks tell as much as one independent one would
 
@@ -85,10 +89,10 @@ class View:
 
 
 class Equations(NamedTuple):
-    """A view's normal equations in its unknowns and then the offsets, for each fold of its recordings."""
+    """A view's normal equations in its unknowns and then the offsets, for each fold of either split of its tracks."""
 
-    normal: np.ndarray  # (F, P, P)
-    gradient: np.ndarray  # (F, P)
+    normal: np.ndarray  # (2, F, P, P)
+    gradient: np.ndarray  # (2, F, P)
     squares: np.ndarray  # (N,) each track's whitened residual, squared, per degree of freedom, in pixels²
     strays: np.ndarray  # (N,) its point's squared distance from its body, in sigmas
     weights: np.ndarray  # (N,)
@@ -101,15 +105,26 @@ def difference(poses: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.concatenate([Rotation.from_matrix(motions[..., :3, :3]).as_rotvec(), motions[..., :3, 3]], -1)
 
 
-def whitening(tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:
-    """Return matrices (N, S, S) that decorrelate the tracks' errors, and the tracks' degrees of freedom.
+def freedom_of(tracks: Tracks) -> np.ndarray:
+    return np.asarray(2 * tracks.used.sum(1) - 3)
 
-    A tracked corner drifts as a random walk, so its steps are measured much better than its places.
+
+def whitening(tracks: Tracks, sides: np.ndarray) -> np.ndarray:
+    """Return matrices (N, S, S) that decorrelate the errors of tracks, whose rays in their bodies' frames are `sides`.
+
+    A tracked corner drifts as a random walk, so its steps are measured much better than its places. It also slides as
+    it is seen from other sides, since few corners are true points: most are where edges cross, or on a rounded outline.
     """
-    number = np.arange(SAMPLES)
-    factor = np.linalg.inv(np.linalg.cholesky(np.minimum.outer(number, number) + JITTER**2 * np.eye(SAMPLES)))
-    used = np.diff(tracks.times, prepend=-np.inf) > 0
-    return factor * used[..., None], 2 * used.sum(1) - 3
+    number, turned = np.arange(SAMPLES), SLIDE * (sides - sides[:, :1])
+    covariance = np.minimum.outer(number, number) + JITTER**2 * np.eye(SAMPLES) + turned @ turned.mT
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(covariance)) * tracks.used[..., None])
+
+
+def inverse_root(covariance: np.ndarray) -> np.ndarray:
+    """Return the inverse Cholesky factors of (N, 2, 2) matrices, in closed form for speed."""
+    (xx, xy), (_, yy) = covariance.T
+    rest = (yy - xy**2 / xx) ** -0.5
+    return np.stack([xx**-0.5, 0 * xx, -xy / xx * rest, rest], 1).reshape(-1, 2, 2)
 
 
 def locate(
@@ -137,14 +152,17 @@ def assign(view: View, bodies: Bodies, offsets: np.ndarray) -> View:
     """Put each track on the body that explains it best."""
     poses, frames = sample_poses(bodies, view.tracks, view.values[LATE], offsets)
     poses, camera, costs = view.seen(poses, frames), view.camera(), []
-    rays, (white, freedom) = camera.undistort(view.tracks.pixels), whitening(view.tracks)
+    rays, freedom = camera.undistort(view.tracks.pixels), freedom_of(view.tracks)
+    white = whitening(view.tracks, np.zeros((1, SAMPLES, 3)))
     scale = np.exp(view.values[FOCAL]) / view.noise
     for body, (centre, radius) in enumerate(zip(bodies.centres, bodies.radii, strict=True)):
         point, seen = locate(poses[frames, body], rays, centre, radius, np.array(body == 0), scale / 2)
         squares = np.square(white @ (seen[..., :2] / seen[..., 2:].clip(1e-4) - rays) * scale).sum((1, 2))
         stray = np.square((point - centre) / radius).sum(1)
         costs.append((TAILS + freedom) * np.log(TAILS + squares) + stray + 1e9 * (body == view.carrier))
-    return replace(view, body=np.nan_to_num(costs, nan=1e8).argmin(0))
+    best, rays = np.nan_to_num(costs, nan=1e8).argmin(0), np.pad(rays, ((0, 0), (0, 0), (0, 1)), constant_values=1)
+    sides = np.vecmat(rays / np.linalg.norm(rays, axis=-1, keepdims=True), poses[frames, best[:, None], :3, :3])
+    return replace(view, body=best, white=whitening(view.tracks, np.nan_to_num(sides)))
 
 
 def project(view: View, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -178,45 +196,72 @@ def by_offsets(bodies: Bodies, poses: np.ndarray) -> np.ndarray:
     return np.concatenate([direction, np.cross(origin, direction)], -1).mT
 
 
-def residuals(
-    view: View, bodies: Bodies, offsets: np.ndarray, points: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the tracks' points, and their Jacobians and residuals side by side, (N, S, 2, 3 + OWN + 6 + J + 1)."""
-    tracks, body, late = view.tracks, view.body, view.values[LATE]
-    poses, frames = sample_poses(bodies, tracks, late + np.array([0, 0.5, -0.5]) * view.frame_s, offsets)
-    now, before, after = (view.seen(each, frames) for each in poses)
+def settle(view: View, bodies: Bodies, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each track's point, its whitened squared residual, and a matrix (N, 2, 2) that weighs its errors.
+
+    A corner on an edge, or where two parts overlap, slides one way and is still true the other way. So each track has
+    its own covariance in the picture, which is estimated from its residuals as under a matrix Student-t loss.
+    """
+    tracks, centres, radii = view.tracks, bodies.centres[view.body], bodies.radii[view.body]
+    rays, scale = view.camera().undistort(tracks.pixels), np.exp(view.values[FOCAL]) / view.noise / 2
+    points = np.nan_to_num(locate(motion, rays, centres, radii, view.body == 0, scale)[0])
+    pixels, by_point, _ = project(view, transform(motion, points[:, None]))
+    stack = np.concatenate([by_point @ motion[..., :3, :3], (pixels - tracks.pixels)[..., None]], -1)
+    count, white, freedom = len(points), view.white, freedom_of(tracks)
+    stack = (white @ np.nan_to_num(stack).reshape(count, SAMPLES, -1)).reshape(stack.shape) / view.noise
+    firmness, weighing = radii[:, None] ** -2.0, np.tile(np.eye(2), (count, 1, 1))
+    for _ in range(REWEIGHINGS):
+        weighed = (weighing[:, None] @ stack).reshape(count, -1, 4)
+        products = weighed[..., :3].mT @ weighed
+        normal, gradient = products[..., :3] + firmness[..., None] * np.eye(3), products[..., 3]
+        change = -np.linalg.solve(normal, (gradient + firmness * (points - centres))[..., None])[..., 0]
+        misses = stack[..., 3] + np.matvec(stack[..., :3], change[:, None])
+        scatter = misses.mT @ misses
+        weighing = inverse_root((2 * scatter + TAILS * np.eye(2)) / (TAILS + freedom)[:, None, None])
+    return points + change, np.linalg.trace(scatter), weighing
+
+
+def jacobians(
+    view: View, bodies: Bodies, poses: list[np.ndarray], frames: np.ndarray, points: np.ndarray
+) -> np.ndarray:
+    """Return the tracks' Jacobians and residuals side by side, (N, S, 2, 3 + OWN + 6 + J + 1).
+
+    `poses` are the bodies' in the camera's frame, at the view's delay and at half a frame more and less.
+    """
+    (now, before, after), body = poses, view.body
     motion = now[frames, body[:, None]]
-    if points is None:
-        rays, scale = view.camera().undistort(tracks.pixels), np.exp(view.values[FOCAL]) / view.noise / 2
-        points = locate(motion, rays, bodies.centres[body], bodies.radii[body], body == 0, scale)[0]
     seen = transform(motion, points[:, None])
     pixels, by_point, by_lens = project(view, seen)
     lag = transform(((before - after) / view.frame_s)[frames, body[:, None]], points[:, None])
     turns, moved_by = by_pose(by_point, seen), bodies.moved_by
     joints = turns @ by_offsets(bodies, now)[frames] * (moved_by[body] - moved_by[view.carrier])[:, None, None]
-    columns = [by_point @ motion[..., :3, :3], by_lens, by_point @ lag[..., None], turns, joints]
-    stack = np.concatenate([*columns, (pixels - tracks.pixels)[..., None]], -1)
+    columns = [by_point @ motion[..., :3, :3], by_lens, by_point @ np.nan_to_num(lag)[..., None], turns, joints]
+    stack = np.concatenate([*columns, (pixels - view.tracks.pixels)[..., None]], -1)
     stack[(seen[..., 2] < 1e-3).any(1)] = np.nan
-    return points, stack
+    return stack
+
+
+def seen_poses(view: View, bodies: Bodies, offsets: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return the poses that `jacobians` takes, and the frame (N, S) of each sample."""
+    poses, frames = sample_poses(
+        bodies, view.tracks, view.values[LATE] + np.array([0, 0.5, -0.5]) * view.frame_s, offsets
+    )
+    return [view.seen(each, frames) for each in poses], frames
 
 
 def linearise(view: View, bodies: Bodies, offsets: np.ndarray) -> Equations:
-    points, stack = residuals(view, bodies, offsets)
-    count, (white, freedom) = len(points), whitening(view.tracks)
-    lost = ~np.isfinite(stack[..., [3 + LATE, -1]]).all((1, 2, 3))  # behind the camera, or in a gap of the log
-    stack[lost], points[lost] = 0, 0
-    stack = (white @ stack.reshape(count, SAMPLES, -1)).reshape(count, 2 * SAMPLES, -1) / view.noise
+    poses, frames = seen_poses(view, bodies, offsets)
+    points, squares, weighing = settle(view, bodies, poses[0][frames, view.body[:, None]])
+    stack = jacobians(view, bodies, poses, frames, points)
+    count, white, freedom = len(points), view.white, freedom_of(view.tracks)
+    lost = ~np.isfinite(stack[..., -1]).all((1, 2))  # behind the camera, or in a gap of the log
+    stack[lost], squares[lost] = 0, 1e6
+    stack = (white @ stack.reshape(count, SAMPLES, -1)).reshape(stack.shape)
+    stack = (weighing[:, None] / view.noise @ stack).reshape(count, 2 * SAMPLES, -1)
     products = stack.mT @ stack
     firmness, away = bodies.radii[view.body, None] ** -2.0, points - bodies.centres[view.body]
-
-    # How well each track fits, with its point held near its body.
-    normal, gradient = products[:, :3, :3] + firmness[..., None] * np.eye(3), products[:, :3, -1] + firmness * away
-    change = -np.linalg.solve(normal, gradient[..., None])[..., 0]
-    squares = np.square(stack[..., -1] + np.matvec(stack[..., :3], change)).sum(1) + 1e6 * lost
-    strays = (firmness * np.square(away + change)).sum(1)
-    weights = (
-        (TAILS + freedom) / (TAILS + squares) / (1 + np.square(strays / 12)) / (1 + np.square(squares / freedom / 16))
-    )
+    strays = (firmness * np.square(away)).sum(1)
+    weights = 1 / (1 + np.square(strays / 12)) / (1 + np.square(squares / freedom / HOPELESS))
 
     firmness = firmness * min(1, SHAPE_WORTH * view.redundancy / max(weights.sum(), 1))
     products[:, :3, :3] += firmness[..., None] * np.eye(3)
@@ -224,9 +269,9 @@ def linearise(view: View, bodies: Bodies, offsets: np.ndarray) -> Equations:
     mixed = products[:, :3, 3:]
     reduced = products[:, 3:-1, 3:] - mixed[..., :-1].mT @ (np.linalg.inv(products[:, :3, :3]) @ mixed)
 
-    fold, placements = folds(view)
-    shares = (fold == np.arange(len(placements))[:, None]) * weights / view.redundancy
-    sums = (shares @ reduced.reshape(count, -1)).reshape(len(placements), *reduced.shape[1:])
+    fold, placements = folds(view, points)
+    shares = (fold[:, None] == np.arange(len(placements))[:, None]) * weights / view.redundancy
+    sums = (shares @ reduced.reshape(count, -1)).reshape(2, len(placements), *reduced.shape[1:])
     width = OWN + 6 * len(view.poses)
     columns = [
         np.r_[:OWN, OWN + 6 * placement + np.arange(6), width : width + len(offsets)] for placement in placements
@@ -234,21 +279,24 @@ def linearise(view: View, bodies: Bodies, offsets: np.ndarray) -> Equations:
     spread = np.eye(width + len(offsets))[np.array(columns)]  # (F, own columns, all)
     squares *= view.noise**2 / freedom
     return Equations(
-        spread.mT @ sums[..., :-1] @ spread, np.vecmat(sums[..., -1], spread), squares, strays, weights, points + change
+        spread.mT @ sums[..., :-1] @ spread, np.vecmat(sums[..., -1], spread), squares, strays, weights, points
     )
 
 
-def folds(view: View) -> tuple[np.ndarray, np.ndarray]:
-    """Return each track's fold and each fold's placement. Folds are recordings or, if those are few, spans of time."""
-    recording, fold, placements = view.tracks.recording, np.zeros(len(view.tracks), int), list[int]()
-    for placement in np.unique(view.placements[recording]):
-        rows = np.flatnonzero(view.placements[recording] == placement)
-        names, parts = np.unique(recording[rows], return_inverse=True)
-        if len(names) < FOLDS // 2:
-            order = np.lexsort((view.tracks.times[rows].mean(1), recording[rows]))
-            parts = np.argsort(order) * min(FOLDS * 2 // 3, len(rows)) // len(rows)
-        fold[rows] = len(placements) + parts % FOLDS
-        placements += [placement] * min(FOLDS, parts.max() + 1)
+def folds(view: View, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each track's folds (2, N) and each fold's placement.
+
+    Tracks share errors in two ways, and are split in both: by recording and time, and by their place on the robot.
+    """
+    tracks, fold, placements = view.tracks, np.zeros((2, len(view.tracks)), int), list[int]()
+    of = view.placements[tracks.recording]
+    for placement in np.unique(of):
+        rows = np.flatnonzero(of == placement)
+        count = min(FOLDS, len(rows))
+        for way, keys in enumerate([(tracks.times.mean(1), tracks.recording), (points.sum(1), view.body)]):
+            order = rows[np.lexsort([key[rows] for key in keys])]
+            fold[way, order] = len(placements) + np.arange(len(rows)) * count // len(rows)
+        placements += [placement] * count
     return fold, np.array(placements)
 
 
@@ -288,8 +336,8 @@ class Bundle:
         firmness = (self.sigmas if sigmas is None else sigmas) ** -2.0
         normal, gradient = np.diag(firmness), firmness * self.departure
         for equations, columns in zip(self.equations, self.columns, strict=True):
-            normal[np.ix_(columns, columns)] += equations.normal.sum(0)
-            gradient[columns] += equations.gradient.sum(0)
+            normal[np.ix_(columns, columns)] += equations.normal[0].sum(0)
+            gradient[columns] += equations.gradient[0].sum(0)
         return normal, gradient
 
     def adjust(self, steps: int, pool: Executor | None = None, assigned: bool = False) -> None:
@@ -310,9 +358,8 @@ class Bundle:
         """Apply a step, cut short where the linearisation would not hold."""
         reach = np.r_[[0.15] * 3, [0.2 * self.bodies.length] * 3]
         for place, (view, columns) in enumerate(zip(self.views, self.columns, strict=True)):
-            limits = np.r_[
-                0.15, 0.1, *np.divide(view.size, 10), 0.2, 0.2, max(0.05, view.frame_s), np.tile(reach, len(view.poses))
-            ]
+            lens = [0.15, 0.1, view.size[0] / 10, view.size[1] / 10, 0.2, 0.2, max(0.05, view.frame_s)]
+            limits = np.concatenate([lens, np.tile(reach, len(view.poses))])
             own = step[columns[: len(limits)]]
             self.views[place] = view.moved(own / max(1, np.abs(own / limits).max()))
         self.offsets = self.offsets + step[len(step) - len(self.offsets) :].clip(-0.05, 0.05)

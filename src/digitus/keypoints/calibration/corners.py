@@ -1,8 +1,9 @@
 """Corners tracked through the stretches of video in which the robot moves most."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -19,6 +20,7 @@ WINDOW = 7  # pixels; a wider one takes in more of the background
 LIVE = 120  # corners that are followed at once
 LEAST_STEP = 0.003  # of the robot's length: frames are skipped until it has moved this far
 LEAST_TRAVEL = 0.012  # of the picture's diagonal
+LONGER_SHARE, FEW_TRACKS = 0.5, 600  # of the tracks, which are kept; and more of them if they are few
 ROUND_TRIP_PX = 0.3  # how far from its start a corner may land when it is tracked forth and back
 
 
@@ -36,6 +38,11 @@ class Tracks:
 
     def __getitem__(self, rows: np.ndarray | slice) -> Tracks:
         return Tracks(*(getattr(self, part.name)[rows] for part in fields(self)))
+
+    @property
+    def used(self) -> np.ndarray:
+        """Whether each sample is a new one."""
+        return np.diff(self.times, prepend=-np.inf) > 0
 
     @property
     def travel(self) -> np.ndarray:
@@ -96,16 +103,15 @@ def reduced(picture: np.ndarray) -> np.ndarray:
 
 def flow(before: np.ndarray, after: np.ndarray, points: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return where points (N, 2) went, by pyramidal Lucas-Kanade, and whether each finds its way back."""
-    window = WINDOW
     low = np.maximum(np.minimum(points, guess).min(0) - 48, 0).astype(int)
     high = (np.maximum(points, guess).max(0) + 48).astype(int)
     before, after = (picture[low[1] : high[1], low[0] : high[0]] for picture in (before, after))
     start, guess = (points - low).astype(np.float32), (guess - low).astype(np.float32)
-    shared = {"winSize": (window, window), "maxLevel": 2, "flags": cv2.OPTFLOW_USE_INITIAL_FLOW}
+    shared: dict[str, Any] = {"winSize": (WINDOW, WINDOW), "maxLevel": 2, "flags": cv2.OPTFLOW_USE_INITIAL_FLOW}
     ahead, found, _ = cv2.calcOpticalFlowPyrLK(before, after, start, guess.copy(), **shared)
     back, returned, _ = cv2.calcOpticalFlowPyrLK(after, before, ahead, ahead - (guess - start), **shared)
     inside = (
-        (ahead + low > window / 2) & (ahead + low < high.clip(max=np.add(low, before.shape[::-1])) - 1 - window / 2)
+        (ahead + low > WINDOW / 2) & (ahead + low < high.clip(max=np.add(low, before.shape[::-1])) - 1 - WINDOW / 2)
     ).all(1)
     good = (found & returned)[:, 0] > 0
     return ahead + low, good & inside & (np.linalg.norm(back - start, axis=1) < ROUND_TRIP_PX)
@@ -160,13 +166,22 @@ def steadiness(first: np.ndarray, last: np.ndarray) -> float:
 
 def track(stream: Stream, stretch: Stretch, number: int) -> Footage:
     """Track one stretch, which is given this number."""
-    pictures, size = [], (0, 0)
-    for frame in stream.frames(stretch.frames, grey=True):
-        pictures.append(reduced(frame))
-        size = frame.shape[1], frame.shape[0]
+    raw_frames = stream.frames(stretch.frames, grey=True)
+    opening = next(raw_frames)
+    size, first = (opening.shape[1], opening.shape[0]), reduced(opening)
+    middle = first
+
+    def pictures() -> Iterator[np.ndarray]:
+        nonlocal middle
+        yield first
+        for place, frame in enumerate(itertools.takewhile(lambda frame: frame.shape == opening.shape, raw_frames)):
+            picture = reduced(frame)
+            middle = picture if place <= len(stretch.frames) // 2 else middle
+            yield picture
+
     frames, pixels = [], []
-    least = LEAST_TRAVEL * np.hypot(*pictures[0].shape)
-    for start, path in follow(pictures):
+    least = LEAST_TRAVEL * np.hypot(*first.shape)
+    for start, path in follow(pictures()):
         if len(path) > 3 and np.ptp(path, axis=0).max() > least:
             for piece in np.array_split(np.arange(len(path)), -(-len(path) // LONGEST)):
                 kept = np.linspace(0, max(len(piece), SAMPLES) - 1, SAMPLES).round().astype(int)
@@ -174,17 +189,24 @@ def track(stream: Stream, stretch: Stretch, number: int) -> Footage:
                 if np.ptp(path[kept], axis=0).max() > least:
                     frames.append(start + kept)
                     pixels.append(path[kept])
-    raw = (np.reshape(pixels, (-1, SAMPLES, 2)) + 0.5) * np.divide(size, pictures[0].shape[::-1]) - 0.5
+    raw = (np.reshape(pixels, (-1, SAMPLES, 2)) + 0.5) * np.divide(size, first.shape[::-1]) - 0.5
     times = stream.times[stretch.frames[np.array(frames, int).reshape(-1, SAMPLES)]]
     tracks = Tracks(np.full(len(raw), stretch.recording), np.full(len(raw), number), times, raw)
-    steady = steadiness(pictures[0], pictures[len(pictures) // 2])
+    steady = steadiness(first, middle)
     return Footage(tracks, size, steady, float(np.median(np.diff(stream.times))))
 
 
 def join(parts: list[Footage]) -> Footage:
-    """Join stretches. Those at another size than the commonest are of another lens mode, and are left out."""
+    """Join stretches, and keep the longer tracks of each: a short one tells little, and what it tells is biased.
+
+    Stretches at another size than the commonest are of another lens mode, and are left out.
+    """
     sizes = [part.size for part in parts]
     parts = [part for part in parts if part.size == max(sizes, key=sizes.count)]
     tracks = Tracks(*(np.concatenate([getattr(part.tracks, each.name) for part in parts]) for each in fields(Tracks)))
     steady, frame_s = np.median([(part.steady, part.frame_s) for part in parts], axis=0)
-    return Footage(tracks[np.random.default_rng(0).permutation(len(tracks))], parts[0].size, steady, frame_s)
+    share = max(LONGER_SHARE, min(1, FEW_TRACKS / max(len(tracks), 1)))
+    ranks = np.concatenate([np.argsort(np.argsort(-part.tracks.travel)) / max(len(part.tracks), 1) for part in parts])
+    return Footage(
+        tracks[np.random.default_rng(0).permutation(np.flatnonzero(ranks < share))], parts[0].size, steady, frame_s
+    )

@@ -63,15 +63,15 @@ def first_fit(
     late_s, of = guess_delay(bodies, footage), np.zeros(recordings, int) if placements is None else placements.of
     counts = np.bincount(of[footage.tracks.recording], minlength=of.max() + 1)
     order = np.argsort(-counts, kind="stable")
-    enough = order[: 1 + np.searchsorted(np.cumsum(counts[order]), min(TRIAL_TRACKS / 2, counts.sum()))]
+    enough = order[: 1 + np.searchsorted(np.cumsum(counts[order]), min(TRIAL_TRACKS // 2, len(footage.tracks)))]
     some = footage._replace(tracks=footage.tracks[np.isin(of[footage.tracks.recording], enough)])
     focal = USUAL_FOCAL * max(footage.size) if given is None else abs(given.intrinsics[0, 0])
     guesses = [guess for riding in (False, True) for guess in Search(bodies, some, late_s, focal, riding).run()]
     guesses.sort(key=lambda guess: guess.cost)
     guesses = [guess for guess in guesses[:3] if guess.cost < guesses[0].cost + CLOSE_COST]
     known = [Guess(mount.body, inverse(mount.pose), focal) for mount in bodies.mounts]
-    if given is not None and has_pose(given) and (given.link is None or given.link in bodies.names):
-        known.append(Guess(bodies.names.index(given.link) if given.link else 0, pose_of(given), focal, given.mirrored))
+    if given is not None and given.has_pose:
+        known.append(Guess(bodies.names.index(given.link) if given.link else 0, given.pose, focal, given.mirrored))
 
     def start(guess: Guess) -> View:
         prior = lens_prior(footage.size, given, late_s)
@@ -107,14 +107,6 @@ def first_fit(
     ]
     view = replace(best.view, tracks=footage.tracks)
     return FirstFit(view if placements is None or view.carrier else place(bodies, view, placements, order), rivals)
-
-
-def has_pose(camera: Camera) -> bool:
-    return bool(camera.translation.any() or (camera.rotation != np.eye(3)).any())
-
-
-def pose_of(camera: Camera) -> np.ndarray:
-    return np.vstack([np.column_stack([camera.rotation, camera.translation]), [0, 0, 0, 1]])
 
 
 def _differ(one: View, other: View) -> bool:

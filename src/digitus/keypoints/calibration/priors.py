@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from digitus.errors import InputError
+from digitus.keypoints.calibration.bodies import Bodies, Mount
 from digitus.keypoints.calibration.bundle import (
     ASPECT,
     CX,
@@ -23,9 +24,10 @@ from digitus.keypoints.calibration.bundle import (
     View,
     difference,
 )
-from digitus.keypoints.calibration.first_fit import HELD, has_pose, pose_of
+from digitus.keypoints.calibration.first_fit import HELD
 from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.kinematics import inverse
+from digitus.keypoints.io.robot_file import choices
 
 USUAL_SIGMAS = 2.0  # an unknown within this many sigmas of its usual value is held there
 USUAL_SHARE = 0.02  # of its wide prior's sigma
@@ -48,6 +50,17 @@ def at_size(name: str, camera: Camera, size: tuple[int, int]) -> Camera:
     return replace(camera, size=size, intrinsics=resize @ camera.intrinsics)
 
 
+def on_body(name: str, camera: Camera, bodies: Bodies) -> Camera:
+    """Return a given camera from the frame of the body that carries it, whichever of its links it was given in."""
+    if camera.link is None:
+        return camera
+    frames = [*bodies.links, *(Mount(link, body, np.eye(4)) for body, link in enumerate(bodies.names))]
+    if (frame := next((each for each in frames if each.link == camera.link), None)) is None:
+        names = choices(camera.link, dict.fromkeys(each.link for each in frames))
+        raise InputError(f"Camera {name!r} is given on {camera.link!r}, whose pose the log does not give. {names}")
+    return replace(camera.at(camera.pose @ inverse(frame.pose)), link=bodies.names[frame.body] if frame.body else None)
+
+
 def use_given(bundle: Bundle, place: int, given: Camera | None, spread: np.ndarray) -> str:
     """Tighten a view's priors about a given camera, or else the URDF's, and return how the tracks contradict them."""
     view, bodies, complaints = bundle.views[place], bundle.bodies, []
@@ -59,14 +72,14 @@ def use_given(bundle: Bundle, place: int, given: Camera | None, spread: np.ndarr
             complaints.append(_lens_complaint(view, np.sqrt(spread.diagonal()[:LATE] + allowed**2)))
         else:
             view = replace(view, prior=Prior(view.prior.mean, np.r_[np.full(LATE, HELD), view.prior.sigma[LATE]]))
-    if given is not None and has_pose(given):
+    if given is not None and given.has_pose:
         link = bodies.names[view.carrier] if view.carrier else None
         if given.link != link:
             complaints.append(f"it rides on {link}" if link else "it is fixed")
-        elif (tightened := _use_pose(view, [pose_of(given)], GIVEN_POSE, spread)) is not None:
+        elif (tightened := _use_pose(view, [given.pose], GIVEN_POSE, spread)) is not None:
             view = tightened
         else:
-            apart = min(difference(view.poses, pose_of(given)), key=np.linalg.norm)
+            apart = min(difference(view.poses, given.pose), key=np.linalg.norm)
             turn, shift = np.degrees(np.linalg.norm(apart[:3])), 1000 * np.linalg.norm(apart[3:])
             complaints.append(f"it is {shift:,.0f} mm and {turn:.1f}° from the given pose")
     else:

@@ -7,6 +7,8 @@ import numpy as np
 
 from digitus.keypoints.geometry.camera import Camera
 
+OFF_DEG, OFF_SIGMAS = 0.5, 3.0  # a joint is named if its offset passes both
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -45,6 +47,13 @@ class Calibration:
     def __getitem__(self, name: str) -> Estimate:
         return {estimate.name: estimate for estimate in self.cameras}[name]
 
+    @property
+    def joints_off(self) -> list[str]:
+        """The joints that are clearly not where the log says."""
+        least = {joint: max(OFF_DEG, OFF_SIGMAS * sigma) for joint, sigma in self.joint_sigmas_deg.items()}
+        seen = any(estimate.trusted for estimate in self.cameras)
+        return [joint for joint, offset in self.joint_offsets_deg.items() if seen and abs(offset) > least[joint]]
+
     def offsets(self, joints: tuple[str, ...]) -> np.ndarray:
         """Return the radians (J,) to add to logged angles. The cameras hold for the angles so corrected."""
         return np.radians([self.joint_offsets_deg.get(joint, 0.0) for joint in joints])
@@ -59,7 +68,7 @@ class Calibration:
         for entry in stored["cameras"]:
             poses = {recording: _camera(camera) for recording, camera in entry["poses"].items()}
             cameras.append(Estimate(**entry | {"camera": entry["camera"] and _camera(entry["camera"]), "poses": poses}))
-        return cls(**stored | {"cameras": tuple(cameras)})
+        return cls(tuple(cameras), stored["joint_offsets_deg"], stored["joint_sigmas_deg"])
 
 
 def _plain(value: Any) -> Any:

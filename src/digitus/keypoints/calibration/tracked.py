@@ -3,24 +3,26 @@
 `docs/calibration.md` describes the method.
 """
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from digitus import progress
 from digitus.keypoints.calibration.bodies import Bodies, find_bodies
 from digitus.keypoints.calibration.bundle import Bundle
 from digitus.keypoints.calibration.corners import WORKING_PIXELS, Footage, choose_stretches, join, track
-from digitus.keypoints.calibration.first_fit import FirstFit, first_fit, has_pose
+from digitus.keypoints.calibration.first_fit import FirstFit, first_fit
 from digitus.keypoints.calibration.placements import find_placements
-from digitus.keypoints.calibration.priors import at_size, hold_usual, use_given
+from digitus.keypoints.calibration.priors import at_size, hold_usual, on_body, use_given
 from digitus.keypoints.calibration.result import Calibration, Estimate
 from digitus.keypoints.calibration.trust import UNSEEN, conclude
 from digitus.keypoints.calibration.uncertainty import covariance, weigh_views
 from digitus.keypoints.geometry.camera import Camera
+from digitus.keypoints.geometry.metrics import MILLIMETRES
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.recording import Recording, Stream
 
@@ -29,8 +31,6 @@ TRACKS = 4000  # of each camera that are adjusted at full effort
 STEADY = 0.25  # with less of its picture still, a camera's background cannot show whether it was moved
 OFFSET_SIGMA = np.radians(2)
 THREADS = 8
-
-log = logging.getLogger(__name__)
 
 
 def can_track(dataset: Dataset) -> bool:
@@ -42,19 +42,28 @@ def bodies_of(dataset: Dataset) -> Bodies | None:
     return find_bodies([recording.log for recording in dataset.recordings], dataset.robot, dataset.keypoints)
 
 
+def in_metres(dataset: Dataset, label_unit: str) -> Dataset:
+    if (scale := MILLIMETRES[label_unit] / 1000) == 1 or dataset.robot is not None:
+        return dataset
+    recordings = tuple(
+        replace(one, log=replace(one.log, points=one.log.labels() * scale)) for one in dataset.recordings
+    )
+    return replace(dataset, labels=dataset.labels * scale, recordings=recordings)
+
+
 def calibrate_recordings(
     dataset: Dataset, known: Mapping[str, Camera] | None = None, effort: float = 1.0
 ) -> Calibration:
-    """Find the cameras of `dataset.recordings`, and the robot's joint offsets.
+    """Find the cameras of `dataset.recordings`, whose logs are `in_metres`, and the robot's joint offsets.
 
     `known` has lenses or whole cameras by name, beside those that the data states. `effort` scales the frames that are
-    tracked and the tracks that are adjusted: 1 takes up to 30 s on two cores, and 0.35 about 10.
+    tracked and the tracks that are adjusted.
     """
-    known, bodies = dataset.intrinsics | dict(known or {}), bodies_of(dataset)
-    if bodies is None:
+    if (bodies := bodies_of(dataset)) is None:
         advice = "Nothing moves in a log of joint angles or of poses. Record the robot as it moves."
         return Calibration(tuple(Estimate(name, advice=advice) for name in dataset.cameras))
-    with ThreadPoolExecutor(min(THREADS, os.process_cpu_count() or 1)) as pool:
+    known = {name: on_body(name, camera, bodies) for name, camera in (dataset.intrinsics | dict(known or {})).items()}
+    with ThreadPoolExecutor(min(THREADS, os.process_cpu_count() or 1)) as pool, threadpool_limits(1, "blas"):
         footage = film(dataset.recordings, dataset.cameras, bodies, effort, pool)
         return solve(dataset.recordings, dataset.cameras, bodies, footage, known, effort, pool)
 
@@ -75,6 +84,8 @@ def film(
         cost = 0.4 + 0.6 * height * width / WORKING_PIXELS
         stretches = choose_stretches(own, bodies, max(300, round(effort * FRAMES / cost / min(len(streams), 4))))
         jobs[name] = [pool.submit(track, own[each.recording], each, number) for number, each in enumerate(stretches)]
+    for done, _ in enumerate(as_completed(waiting := [job for own in jobs.values() for job in own]), 1):
+        progress.report("Tracking corners", done / len(waiting))
     return {name: join([job.result() for job in own]) for name, own in jobs.items() if own}
 
 
@@ -130,6 +141,6 @@ def solve(
 
 
 def _unfound(name: str, given: Camera | None) -> Estimate:
-    if given is not None and has_pose(given):
+    if given is not None and given.has_pose:
         return Estimate(name, given, advice=f"The given camera could not be checked. {UNSEEN}")
     return Estimate(name, advice=UNSEEN)

@@ -10,7 +10,6 @@ from digitus.keypoints.calibration.bundle import LATE, OWN, Bundle, Equations, V
 from digitus.keypoints.calibration.result import Estimate
 from digitus.keypoints.calibration.search import sample_poses
 from digitus.keypoints.calibration.uncertainty import projection_sigma
-from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.kinematics import inverse
 
 FITS = 0.05  # a track is explained if its steps are this near their projections, as a share of its travel
@@ -18,7 +17,7 @@ FOUND_SHARE, TRUSTED_SHARE = 0.2, 0.35  # of the tracks
 TRUSTED_TRACKS = 150
 TRUSTED_SECONDS = 15.0  # of motion; less has too few independent parts to check an uncertainty on
 TRUSTED_POSITION = 0.025  # a sigma, as a share of the robot's length or of the camera's distance if that is more
-TRUSTED_ROTATION_DEG = 1.5
+TRUSTED_ROTATION_DEG = 3.0  # most of it trades against the principal point, and then moves no pixel
 FLAT = 0.1  # the turning about a second axis, against that about the first
 
 UNSEEN = (
@@ -54,7 +53,7 @@ def conclude(
     poses = {}
     for recording, placement, creep in zip(recordings, view.placements, view.creep, strict=True):
         if placement != main or not np.allclose(creep, np.eye(4), atol=1e-5):
-            poses[recording] = _posed(camera, creep @ view.poses[placement])
+            poses[recording] = camera.at(creep @ view.poses[placement])
     return Estimate(
         name,
         camera,
@@ -67,10 +66,6 @@ def conclude(
         poses=poses,
         advice=advice,
     )
-
-
-def _posed(camera: Camera, pose: np.ndarray) -> Camera:
-    return replace(camera, rotation=pose[:3, :3], translation=pose[:3, 3])
 
 
 def _workspace(bodies: Bodies, view: View) -> np.ndarray:

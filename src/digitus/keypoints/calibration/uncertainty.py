@@ -4,27 +4,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from digitus.keypoints.calibration.bundle import LATE, OWN, Bundle, View, by_offsets, by_pose, project
+from digitus.keypoints.calibration.bundle import FOLDS, LATE, OWN, Bundle, View, by_offsets, by_pose, project
 from digitus.keypoints.calibration.search import sample_poses
 from digitus.keypoints.geometry.kinematics import transform
 
-# Corners drift alike in all recordings, which leaving some out cannot show. Simulated rigs put the whole error at this
-# many times what it does show.
-SAFETY = 2.0
+SAFETY = 1.5  # for what all corners have in common, which leaving some out cannot show; from simulated rigs
 
 
 def jackknife(bundle: Bundle, sigmas: np.ndarray | None = None) -> list[np.ndarray]:
-    """Return for each view how all unknowns change (F, P) when each of its folds is left out, scaled as a jackknife."""
+    """Return for each view how all unknowns change (2 F, P) without each of its folds, scaled as a jackknife."""
     normal, gradient = bundle.system(sigmas)
     whole, changes = np.linalg.solve(normal, gradient), []
     for equations, columns in zip(bundle.equations, bundle.columns, strict=True):
         steps = []
-        for part, pull in zip(equations.normal, equations.gradient, strict=True):
+        for part, pull in zip(np.concatenate(equations.normal), np.concatenate(equations.gradient), strict=True):
             rest, others = normal.copy(), gradient.copy()
             rest[np.ix_(columns, columns)] -= part
             others[columns] -= pull
             steps.append(whole - np.linalg.solve(rest, others))
-        changes.append(np.array(steps) * np.sqrt(1 - 1 / max(len(steps), 2)))
+        changes.append(np.array(steps) * np.sqrt(1 - 1 / FOLDS))
     return changes
 
 
@@ -37,7 +35,7 @@ def weigh_views(bundle: Bundle) -> None:
     for place, (changes, equations, columns) in enumerate(
         zip(jackknife(bundle), bundle.equations, bundle.columns, strict=True)
     ):
-        normal, view = equations.normal.sum(0), bundle.views[place]
+        normal, view = equations.normal[0].sum(0), bundle.views[place]
         determined = np.trace(np.linalg.solve(normal + np.diag(bundle.sigmas[columns] ** -2.0), normal))
         excess = np.vecdot(changes[:, columns] @ normal, changes[:, columns]).sum() / max(determined, 1)
         bundle.views[place] = replace(view, redundancy=float(np.clip(view.redundancy * excess, 1, 1000)))

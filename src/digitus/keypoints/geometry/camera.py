@@ -1,6 +1,6 @@
 """The pinhole camera with lens distortion, in OpenCV's conventions."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cv2
@@ -27,6 +27,19 @@ class Camera:
     @property
     def position(self) -> np.ndarray:
         return np.asarray(-self.rotation.T @ self.translation)
+
+    @property
+    def pose(self) -> np.ndarray:
+        """The rotation and the translation as one matrix (4, 4)."""
+        return np.vstack([np.column_stack([self.rotation, self.translation]), [0, 0, 0, 1]])
+
+    @property
+    def has_pose(self) -> bool:
+        """False for a lens that was given by itself."""
+        return not np.array_equal(self.pose, np.eye(4))
+
+    def at(self, pose: np.ndarray) -> Camera:
+        return replace(self, rotation=pose[:3, :3], translation=pose[:3, 3])
 
     @property
     def rvec(self) -> np.ndarray:

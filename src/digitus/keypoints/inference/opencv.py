@@ -1,21 +1,17 @@
 """`cameras`: the cameras that a run found, as OpenCV's YAML. `docs/formats.md` describes the file."""
 
-import json
 import logging
 from os import PathLike
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from digitus.errors import InputError
 from digitus.files import atomic
 from digitus.keypoints.calibration.pinhole import Pinhole
+from digitus.keypoints.io.camera_writers import opencv_entry, opencv_text
 from digitus.keypoints.runs.folder import Run, open_run
 from digitus.outputs import check_output, note_written
-
-MARK = "Cameras found by digitus, from the labels' frame and unit to the pixels of the original frames."
-NAME_LETTERS = 500  # OpenCV refuses long strings
 
 log = logging.getLogger(__name__)
 
@@ -41,30 +37,15 @@ def pinholes(run: Run) -> dict[str, Pinhole]:
 
 
 def write_cameras(path: Path, run: Run, found: dict[str, Pinhole]) -> None:
-    storage = cv2.FileStorage(".yaml", cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
-    storage.writeComment(MARK)
-    storage.write("unit", run.label_unit)
-    storage.startWriteStruct("cameras", cv2.FILE_NODE_SEQ)  # not a map: OpenCV's keys cannot hold every name
-    for camera in run.cameras():
-        if pinhole := found.get(camera["name"]):
-            entries = {
-                "name": json.dumps(camera["name"][:NAME_LETTERS], ensure_ascii=False),  # OpenCV quotes too few
-                "image_width": camera["size"][0],
-                "image_height": camera["size"][1],
-                "camera_matrix": pinhole.intrinsics,
-                "distortion_coefficients": np.zeros((1, 5)),
-                "rvec": cv2.Rodrigues(pinhole.rotation)[0],
-                "tvec": pinhole.translation[:, None],
-                "rotation_matrix": pinhole.rotation,
-                "projection_matrix": np.array(camera["matrix"]),
-                "mirrored": int(pinhole.mirrored),
-                "pinhole_error_px": pinhole.error_px,
-                "perspective_px": pinhole.perspective_px,
-            }
-            storage.startWriteStruct("", cv2.FILE_NODE_MAP)
-            for key, value in entries.items():
-                storage.write(key, value)
-            storage.endWriteStruct()
-    storage.endWriteStruct()
+    entries = [
+        opencv_entry(camera["name"], pinhole)
+        | {
+            "projection_matrix": np.array(camera["matrix"]),
+            "pinhole_error_px": pinhole.error_px,
+            "perspective_px": pinhole.perspective_px,
+        }
+        for camera in run.cameras()
+        if (pinhole := found.get(camera["name"]))
+    ]
     with atomic(path) as scratch:
-        scratch.write_bytes(storage.releaseAndGetString().encode())
+        scratch.write_bytes(opencv_text({"unit": run.label_unit, "cameras": entries}).encode())
