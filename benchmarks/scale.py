@@ -33,9 +33,9 @@ digitus.train(*sys.argv[1:], device="cpu")
 
 
 def write_table(rig: Dataset, folder: Path, rows: int, size: tuple[int, int]) -> None:
-    streams = [f"cam{camera}_{kind}" for camera in rig.projections for kind in ("rgb", "depth")]
+    streams = [f"cam{camera}_{kind}" for camera in rig.cameras for kind in ("rgb", "depth")]
     for row in range(DISTINCT):
-        frames = rig.read(row, rig.projections)
+        frames = rig.read(row, rig.cameras)
         pictures = [one for frame in frames for one in (frame.rgb[..., ::-1], frame.depth.astype(np.uint16))]
         for stream, picture in zip(streams, pictures, strict=True):
             how = cv2.INTER_LINEAR if picture.ndim == 3 else cv2.INTER_NEAREST_EXACT
