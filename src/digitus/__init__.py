@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from digitus.keypoints.inference.export import export
     from digitus.keypoints.inference.opencv import cameras
     from digitus.keypoints.inference.predictor import load
+    from digitus.keypoints.io.drafting.draft import robot
     from digitus.keypoints.runtime.faults import CameraWarning, Fault
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "export",
     "load",
     "predict",
+    "robot",
     "train",
 ]
 
@@ -46,6 +48,7 @@ HOMES = {
     "export": "inference.export",
     "load": "inference.predictor",
     "predict": "api",
+    "robot": "io.drafting.draft",
     "train": "api",
 }
 

@@ -14,6 +14,7 @@ from digitus.cli.calibrate import calibrate
 from digitus.cli.check import check
 from digitus.cli.console import is_first_process, print_table
 from digitus.cli.options import Data, Device, Overwrite, RobotFile, with_options
+from digitus.cli.robot import robot
 from digitus.cli.settings import OPTIONS
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ def demo(
     print_report(result.run)
 
 
+app.command()(robot)
 app.command()(check)
 app.command()(calibrate)
 

@@ -120,7 +120,7 @@ def test_the_commands_and_code_run(page, desk, givens, command, script):
                 assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
             elif program == "python" and words[0].startswith("benchmarks/"):
                 parse_script(script, words)
-            elif program == "torchrun" or (program == "digitus" and "benchmarks" in page.stem):
+            elif program == "torchrun" or (program == "digitus" and re.search("benchmarks|^lerobot|^ros", page.stem)):
                 found, words = find_command(words[words.index("digitus") + 1 :] if program == "torchrun" else words)
                 found.make_context("digitus", words)
             elif program not in OTHERS_PROGRAMS:

@@ -65,6 +65,27 @@ def test_a_killed_run_resumes_on_another_machine_to_the_very_same_model(scene, t
     assert [row | {"seconds": 0} for row in resumed.history()] == [row | {"seconds": 0} for row in whole.history()]
 
 
+def test_a_second_resume_is_refused_and_a_diverging_one_keeps_the_checkpoint(edited, tmp_path, monkeypatch):
+    table, folder, take = edited(), tmp_path / "run", Stepper.take
+    stop_at(1, signal.SIGINT, table, folder, epochs=3, **QUICK)
+    good = (folder / "checkpoint.safetensors").read_bytes()
+
+    def diverging(stepper, number, done):
+        monkeypatch.setattr(Stepper, "take", take)
+        with pytest.raises(InputError, match=r"(?i)another"):
+            digitus.train(table, folder, resume=True)
+        for group in stepper.optimizer.param_groups:
+            for weight in group["params"]:
+                weight.data.fill_(float("nan"))
+        take(stepper, number, done)
+
+    monkeypatch.setattr(Stepper, "take", diverging)
+    with pytest.raises(InputError, match=r"diverged.*--resume"):
+        digitus.train(table, folder, resume=True)
+    assert (folder / "checkpoint.safetensors").read_bytes() == good
+    assert digitus.train(table, folder, resume=True).held_out
+
+
 def test_other_data_or_settings_are_refused_by_name_and_the_checkpoint_stays(edited, tmp_path):
     stop_at(1, signal.SIGINT, edited(), tmp_path / "run", epochs=3, **QUICK)
     for edit, options, message in [

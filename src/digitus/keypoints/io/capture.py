@@ -1,7 +1,7 @@
 """A recording as its files have it, before a robot gives its log a meaning. Each layout's reader makes these."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,10 @@ from digitus.keypoints.io.recording import Stream
 MAX_FRAMES = 2_000_000  # 18 hours at 30 Hz
 MAX_READINGS = 20_000_000  # of one joint in one recording: 5 hours at 1 kHz
 MAX_CHANNELS = 4096
+SECONDS = {"seconds": 1, "milliseconds": 1e-3, "microseconds": 1e-6, "nanoseconds": 1e-9}
+SHORTEST_PERIOD = 0.002  # of a camera; the longest is a thousand times that, so that only one unit fits
+NOT_POSITIONS = re.compile("velocit|effort|torque|force|current|wrench|environment|_vel$|target|command", re.IGNORECASE)
+SENSOR = re.compile(r"(?i)(?<![a-z])(cam(era)?|optical|imu|lidar|laser|d4\d5|zed|realsense|kinect)(?![a-z])")
 PLAIN = "observation|observations|obs|images?|rgb|colou?r|depth|raw|rect|compressed|compresseddepth|camera_info"
 AFFIX = re.compile(
     rf"^(?:(?:{PLAIN})(?:_|$))+|(?:_(?:{PLAIN}))+$|^aligned_depth_to_.*|^depth_registered$", re.IGNORECASE
@@ -38,6 +42,7 @@ class Capture:
     depth: dict[str, Stream] = field(default_factory=dict)
     intrinsics: dict[str, Camera] = field(default_factory=dict)
     urdf: bytes | None = None  # of the robot, where the recording carries it
+    derived: Callable[[], Mapping[str, Channel]] | None = None  # poses that are worked out only if no robot is given
 
 
 class Omissions:
@@ -70,6 +75,11 @@ def require_readings(source: object, rows: int, columns: int) -> None:
             f"{source} logs {rows:,} rows of {columns:,} numbers, past the limit of {MAX_READINGS:,} rows, "
             f"{MAX_CHANNELS:,} columns and {10 * MAX_READINGS:,} numbers. Split it, or keep fewer."
         )
+
+
+def unit_of(period: float) -> float:
+    """Return the seconds in the unit of a camera's timestamps."""
+    return next((unit for unit in SECONDS.values() if period * unit < 1000 * SHORTEST_PERIOD), 1e-9)
 
 
 def camera_names(colour: Iterable[str], depth: Iterable[str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from digitus.errors import InputError
 from digitus.keypoints.geometry.interpolation import period_of
-from digitus.keypoints.io.capture import Capture, Channel, Omissions, by_numbers, require_frames
+from digitus.keypoints.io.capture import SECONDS, Capture, Channel, Omissions, by_numbers, require_frames, unit_of
 from digitus.keypoints.io.frames import colour_reader, read_depth
 from digitus.keypoints.io.pictures import PictureFiles
 from digitus.keypoints.io.recording import Stream
@@ -21,9 +21,7 @@ from digitus.keypoints.io.video import Clip, Video
 from digitus.tables import Table, read_rows
 
 FRAMES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm", ".npy"}
-SECONDS = {"seconds": 1, "milliseconds": 1e-3, "microseconds": 1e-6, "nanoseconds": 1e-9}
 CLOCKS = ("time", "timestamp")
-SHORTEST_PERIOD = 0.002  # of a camera; the longest is a thousand times that, so that only one unit fits
 
 log = logging.getLogger(__name__)
 
@@ -95,11 +93,6 @@ def list_frames(folder: Path, is_depth: bool, omissions: Omissions) -> Stream | 
     times, files = np.array(sorted(frames)), [frames[time] for time in sorted(frames)]
     load = read_depth if is_depth else colour_reader(len(files), files.__getitem__)
     return PictureFiles(times * unit_of(period_of(times)), files, load)
-
-
-def unit_of(period: float) -> float:
-    """Return the seconds in the unit of a camera's timestamps."""
-    return next((unit for unit in SECONDS.values() if period * unit < 1000 * SHORTEST_PERIOD), 1e-9)
 
 
 def find_log(folder: Path, omissions: Omissions) -> Table | None:

@@ -14,7 +14,6 @@ from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.recordings import read_recordings
 from digitus.keypoints.io.signatures import layout_of
 from digitus.keypoints.io.table import read_table
-from digitus.keypoints.io.torch_files import read_tensors
 
 Part = Literal["train", "test"]
 
@@ -42,7 +41,11 @@ def open_dataset(
         raise InputError(f"{source} has labels and no log of joints, so it has no use for {robot}. Leave out --robot.")
     if source.is_dir():
         return read_folders(source.parent, complaints)
-    return (read_tensors if source.suffix.lower() == ".pt" else read_table)(source, complaints)
+    if source.suffix.lower() == ".pt":
+        from digitus.keypoints.io.torch_files import read_tensors  # no other layout needs torch
+
+        return read_tensors(source, complaints)
+    return read_table(source, complaints)
 
 
 def source_of(path: Path, part: Part) -> Path | None:

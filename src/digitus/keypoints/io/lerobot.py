@@ -15,14 +15,21 @@ import pyarrow.parquet as pq
 
 from digitus.errors import InputError, reading
 from digitus.keypoints.geometry.interpolation import nearest
-from digitus.keypoints.io.capture import Capture, Channel, Omissions, camera_names, require_frames, require_readings
+from digitus.keypoints.io.capture import (
+    NOT_POSITIONS,
+    Capture,
+    Channel,
+    Omissions,
+    camera_names,
+    require_frames,
+    require_readings,
+)
 from digitus.keypoints.io.pictures import StoredPictures, decompress
 from digitus.keypoints.io.recording import Stream
 from digitus.keypoints.io.video import Clip, Video
 
 MAX_META_BYTES = 1 << 28
 STATE = "observation.state"
-NOT_POSITIONS = re.compile("velocit|effort|torque|force|current|wrench|environment|_vel$|target|command", re.IGNORECASE)
 BATCH = 8  # pictures that are read from a table at a time
 DEPTH_CODES = 4096
 

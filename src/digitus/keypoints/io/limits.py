@@ -30,8 +30,7 @@ def misfit(robot: Robot, angles: np.ndarray, names: list[str]) -> str | None:
     servos = [place for place in degrees if names[place].endswith(".pos")]
     arm = [degrees[place] for place in servos if not is_gripper(names[place])]  # a gripper is never in degrees
     steps = np.array([step for column in arm if (step := step_of(column))])
-    in_range = bool(arm) and all(np.abs(degrees[place]).max() <= 100.001 for place in servos)
-    in_range &= not (len(steps) and np.allclose(steps, SERVO_STEP, rtol=2e-3))
+    in_range = is_in_percent({names[place]: degrees[place] for place in servos})
 
     for place, column in readings.items():
         if (limits := robot.limits[place]) is None:
@@ -50,6 +49,14 @@ def misfit(robot: Robot, angles: np.ndarray, names: list[str]) -> str | None:
     if len(degrees) > 1 and all(np.abs(column).max() <= 2 * math.pi for column in degrees.values()):
         return 'no joint would ever be more than 6.3° from zero. The log is likely in radians: set angles = "radians".'
     return None
+
+
+def is_in_percent(readings: dict[str, np.ndarray]) -> bool:
+    """Whether channels may hold LeRobot's -100 to 100: they stay within it, and lack the step of a servo in degrees."""
+    arm = [column for name, column in readings.items() if not is_gripper(name)]
+    steps = [step for column in arm if (step := step_of(column))]
+    within = bool(arm) and all(np.abs(column).max() <= 100.001 for column in readings.values())
+    return within and not (steps and np.allclose(steps, SERVO_STEP, rtol=2e-3))
 
 
 def past(values: np.ndarray, limits: tuple[float, float], turns: bool) -> np.ndarray:

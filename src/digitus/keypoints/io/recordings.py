@@ -14,7 +14,7 @@ from digitus.keypoints.io.complaints import Complaints
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.limits import misfit
 from digitus.keypoints.io.logs import find_poses, joint_channels, joint_log, pose_log, require_joints, unlogged
-from digitus.keypoints.io.recording import Recording
+from digitus.keypoints.io.recording import Log, Recording
 from digitus.keypoints.io.robot_file import NAME, read_robot
 from digitus.keypoints.io.sampling import sample
 from digitus.keypoints.io.signatures import Layout, is_video
@@ -34,11 +34,15 @@ def read_captures(source: Path, layout: Layout, omissions: Omissions) -> list[Ca
         else:
             omissions.add("recordings left out", f"Recording {capture.name} of {source} has no frames.")
     if not captures:
-        raise InputError(omissions.first() or f"{source} holds no recording. docs/formats.md lists the layouts.")
+        raise InputError(omissions.first() or f"{source} holds no recording. docs/recordings.md lists the layouts.")
     for name, count in Counter(capture.name for capture in captures).items():
         if count > 1:
             raise InputError(f"{source} has {count} recordings called {name!r}. Give each a name of its own.")
     return captures
+
+
+def channel_names(captures: list[Capture]) -> list[str]:
+    return list(dict.fromkeys(name for capture in captures for name in capture.channels))
 
 
 def read_recordings(
@@ -46,14 +50,17 @@ def read_recordings(
 ) -> Dataset:
     omissions = Omissions()
     captures = read_captures(source, layout, omissions)
-    names = list(dict.fromkeys(name for capture in captures for name in capture.channels))
+    names = channel_names(captures)
     robot = choose_robot(source, captures, names, robot_file, kept, to_train)
     if robot:
         logs = [joint_log(capture, robot) for capture in captures]
-        angles = np.concatenate([log.angles for log in logs if log.angles is not None])
-        if cause := misfit(robot, angles, [name or "" for name in joint_channels(robot, names)]):
+        if cause := logs_misfit(robot, logs, names):
             raise InputError(f"The log of {source} does not fit the robot: {cause}")
     else:
+        captures = [
+            replace(one, channels={**one.channels, **one.derived()}) if one.derived else one for one in captures
+        ]
+        names = channel_names(captures)
         keypoints = list({name.casefold(): name for name in reversed(find_poses(names))}.values())[::-1]
         if to_train and not keypoints:
             raise InputError(no_labels(source, names))
@@ -65,6 +72,11 @@ def read_recordings(
     return replace(
         dataset, intrinsics={name: one for capture in captures[::-1] for name, one in capture.intrinsics.items()}
     )
+
+
+def logs_misfit(robot: Robot, logs: list[Log], names: list[str]) -> str | None:
+    angles = np.concatenate([log.angles for log in logs if log.angles is not None])
+    return misfit(robot, angles, [name or "" for name in joint_channels(robot, names)])
 
 
 def choose_robot(
@@ -95,7 +107,7 @@ def robot_file_of(source: Path) -> Path | None:
 
 def no_labels(source: Path, names: list[str]) -> str:
     if not names:
-        return f"{source} has frames, but no log of joints or poses to label them with. See docs/formats.md."
+        return f"{source} has frames, but no log of joints or poses to label them with. See docs/recordings.md."
     return (
         f"The log of {source} has {', '.join(names[:6])}{', …' if len(names) > 6 else ''}, and no <keypoint>_x, _y and "
         f"_z. To turn joints into keypoints, run: digitus robot {source} --urdf FILE --out {NAME}. Then keep that "

@@ -53,7 +53,7 @@ def read_robot(path: Path, logged: Collection[str], carried: bytes | None = None
             first = error.errors()[0]
             cause = "There is no such key" if first["type"] == "extra_forbidden" else first["msg"]
             key = ".".join(map(str, first["loc"]))
-            raise InputError(f"{path}, {key}: {cause}. docs/own-rig.md lists the keys.") from None
+            raise InputError(f"{path}, {key}: {cause}. docs/robot-toml.md lists the keys.") from None
     if content.urdf is not None:
         urdf = read_urdf(path.parent / content.urdf.replace("\\", "/"))
     elif carried is not None:
