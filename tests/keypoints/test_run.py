@@ -35,13 +35,6 @@ def test_a_newer_format_or_damaged_weights_are_named(run, tmp_path):
         digitus.load(folder)
 
 
-def test_weights_that_are_partly_zeroed_fail_their_checksum(run, tmp_path):
-    weights = shutil.copytree(run.folder, tmp_path / "run") / "model.safetensors"
-    weights.write_bytes(weights.read_bytes()[:-65536] + bytes(65536))
-    with pytest.raises(InputError, match="checksum"):
-        digitus.load(weights.parent)
-
-
 def test_a_run_is_replaced_only_on_request_and_other_files_stay(command, run, edited, tmp_path):
     folder = shutil.copytree(run.folder, tmp_path / "run")
     (folder / "notes.txt").write_text("mine")

@@ -131,6 +131,15 @@ def test_mistakes_are_named(record, make, how, tip, message):
         make(tip)
 
 
+@pytest.mark.parametrize(("rows", "message"), [("", "a header and no rows"), ("0,1,2,\n0.1,1,3,", "empty columns")])
+def test_a_log_without_readings_is_named_as_the_cause(record, rows, message):
+    (folder := record(top_rgb=[0, 40])).joinpath("joints.csv").write_text(f"time,tip_x,tip_y,tip_z\n{rows}")
+    for n, frame in enumerate(sorted(folder.glob("top_rgb/*.png"))):
+        frame.rename(frame.with_name(f"{n * 0.04}.png"))
+    with pytest.raises(digitus.InputError, match=message):
+        open_dataset(folder, "train")
+
+
 def test_degrees_that_are_said_to_be_radians_are_refused_and_the_edited_file_is_kept(record, make, tmp_path):
     record(degrees=True)
     make()

@@ -86,6 +86,13 @@ def test_a_second_resume_is_refused_and_a_diverging_one_keeps_the_checkpoint(edi
     assert digitus.train(table, folder, resume=True).held_out
 
 
+def test_weights_that_are_partly_zeroed_fail_their_checksum(edited, tmp_path):
+    digitus.train(edited(), tmp_path / "run", epochs=1, **QUICK)
+    (tmp_path / "run" / "model.safetensors").write_bytes(weights(tmp_path / "run")[:-65536] + bytes(65536))
+    with pytest.raises(InputError, match="checksum"):
+        digitus.load(tmp_path / "run")
+
+
 def test_other_data_or_settings_are_refused_by_name_and_the_checkpoint_stays(edited, tmp_path):
     stop_at(1, signal.SIGINT, edited(), tmp_path / "run", epochs=3, **QUICK)
     for edit, options, message in [

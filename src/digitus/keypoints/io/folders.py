@@ -48,7 +48,10 @@ def read_folder(folder: Path, omissions: Omissions) -> Capture:
         if path.is_dir() and stream.times[0] in (0, 1) and (np.diff(stream.times) == 1).all():
             counted.append(stream)
     streams_times = [stream.times for stream in (*capture.colour.values(), *capture.depth.values())]
-    if streams_times and (table := find_log(folder, omissions)):
+    table = find_log(folder, omissions) if streams_times else None
+    if table is not None and not len(table):
+        omissions.add("recordings without labels", f"{table.path} has a header and no rows.")
+    if table:
         times, columns = read_log(table)
         for stream in counted:  # frames that are numbered, and not stamped, go with the log's rows
             if len(stream.times) == len(times) and (np.diff(times) > 0).all():

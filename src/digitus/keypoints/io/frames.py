@@ -97,7 +97,7 @@ def read_picture(path: Path, to_scale: bool = False) -> np.ndarray:
             file.seek(0)
             return decode(without_profile(file.read()))
         if picture.format == "PPM" and picture.tile[0].codec_name != "raw" and picture.mode != "1":
-            if (white := picture.tile[0].args[-1]) > 255:  # Pillow would rescale the values, and slowly
+            if (white := int((picture.tile[0].args or (0,))[-1])) > 255:  # Pillow would rescale the values, and slowly
                 file.seek(0)
                 pixels = decode(file.read())
                 return cv2.convertScaleAbs(pixels, alpha=255 / white) if to_scale and white < 65535 else pixels

@@ -51,6 +51,8 @@ def read_recordings(
     omissions = Omissions()
     captures = read_captures(source, layout, omissions)
     names = channel_names(captures)
+    if to_train and not names and not any(capture.derived for capture in captures):
+        raise InputError(f"{no_labels(source, names)} {omissions.first()}".strip())
     robot = choose_robot(source, captures, names, robot_file, kept, to_train)
     if robot:
         logs = [joint_log(capture, robot) for capture in captures]
@@ -127,6 +129,10 @@ def note_coverage(dataset: Dataset, captures: list[Capture], omissions: Omission
                 f"{capture.source} runs from {times[0]:.2f} to {times[-1]:.2f} s, and covers none of its frames, from "
                 f"{moments[0]:.2f} to {moments[-1]:.2f} s. Put both on one clock, in seconds."
             )
+            if times[0] <= moments[-1] and moments[0] <= times[-1]:
+                text = (
+                    f"{capture.source} has no whole reading of a keypoint at any frame's time. Fill its empty columns."
+                )
             if to_train and not labelled.any():
                 raise InputError(text)
             omissions.add("recordings without labels", text)

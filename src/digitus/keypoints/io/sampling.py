@@ -105,7 +105,7 @@ def sample(
         numbers >= 0,
         Files(recordings),
         np.concatenate(moments),
-        [recordings[owner].name for owner in owners],
+        [recordings[owner].name for owner in owners.tolist()],
         recordings=tuple(recordings),
         robot=recordings[0].log.robot,
         angles=joined([state.angles for state in states]),

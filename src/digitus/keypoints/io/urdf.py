@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 from xml.etree import ElementTree
 
 from digitus.errors import InputError
@@ -42,20 +43,20 @@ def parse(content: bytes, source: str) -> Urdf:
     elements = {attribute(element, "name"): element for element in root.findall("joint")}
     if root.tag != "robot" or not 0 < len(elements) == len(root.findall("joint")) <= MAX_JOINTS:
         raise ValueError(f"it needs a <robot> with 1 to {MAX_JOINTS:,} joints, each with a name of its own")
-    joints, limits, loose = {}, {}, {}
+    joints, limits, loose = {}, {}, dict[str, str]()
     for name, element in elements.items():
         kind, (driver, multiplier, offset) = attribute(element, "type"), drive(name, elements)
-        ends = (attribute(element.find(end), "link", f"the {end} of {name!r}") for end in ("parent", "child"))
-        place = *ends, vector(element.find("origin"), "xyz"), vector(element.find("origin"), "rpy")
+        parent, child = (attribute(element.find(end), "link", f"the {end} of {name!r}") for end in ("parent", "child"))
+        place = parent, child, vector(element.find("origin"), "xyz"), vector(element.find("origin"), "rpy")
         if kind not in ("revolute", "continuous", "prismatic"):
-            joints[name] = Joint(*place)  # type: ignore[arg-type]
+            joints[name] = Joint(*place)
             loose |= {} if kind == "fixed" else {name: kind}
             continue
         x, y, z = vector(element.find("axis"), "xyz", "1 0 0")
         if not (length := math.hypot(x, y, z)):
             raise ValueError(f"the axis of {name!r} has no length")
-        motion = "prismatic" if kind == "prismatic" else "revolute"
-        joints[name] = Joint(*place, motion, (x / length, y / length, z / length), driver, multiplier, offset)  # type: ignore[arg-type]
+        motion: Literal["revolute", "prismatic"] = "prismatic" if kind == "prismatic" else "revolute"
+        joints[name] = Joint(*place, motion, (x / length, y / length, z / length), driver, multiplier, offset)
         if driver == name:
             limit = element.find("limit")
             lower, upper = (0.0 if limit is None else float(limit.get(end, 0)) for end in ("lower", "upper"))
@@ -85,7 +86,7 @@ def from_the_root(joints: dict[str, Joint]) -> dict[str, Joint]:
     links = list({joint.parent for joint in joints.values()} - children)
     if len(links) != 1 or len(children) < len(joints):
         raise ValueError("its links do not form one tree")
-    ordered = {}
+    ordered: dict[str, Joint] = {}
     for link in links:  # which grows
         below = {name: joint for name, joint in joints.items() if joint.parent == link}
         ordered |= below
