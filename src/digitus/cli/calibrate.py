@@ -8,7 +8,7 @@ from typer import Option
 
 import digitus
 from digitus.cli.check import printable, show_findings
-from digitus.cli.options import Data, Overwrite, RobotFile
+from digitus.cli.options import CamerasFile, Data, Overwrite, RobotFile
 from digitus.cli.settings import OPTIONS
 
 
@@ -16,7 +16,7 @@ def calibrate(
     data: Data,
     out: Annotated[Path, Option(help="The .yaml file to write. A picture and ROS's files go beside it.")],
     robot: RobotFile = None,
-    cameras: Annotated[Path | None, Option(help="Known lenses or cameras: OpenCV's, ROS's or Anipose's files.")] = None,
+    cameras: CamerasFile = None,
     label_unit: Annotated[str | None, Option(help=OPTIONS["label_unit"][1])] = None,
     effort: Annotated[float, Option(help="Scales the frames that are looked at, and so the time.")] = 1.0,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,

@@ -13,7 +13,7 @@ import digitus
 from digitus.cli.calibrate import calibrate
 from digitus.cli.check import check
 from digitus.cli.console import is_first_process, print_table
-from digitus.cli.options import Data, Device, Overwrite, RobotFile, with_options
+from digitus.cli.options import CamerasFile, Data, Device, Overwrite, RobotFile, with_options
 from digitus.cli.robot import robot
 from digitus.cli.settings import OPTIONS
 
@@ -64,6 +64,7 @@ def train(
     data: Data,
     out: Annotated[Path, Option(help="The run folder to write.")],
     robot: RobotFile = None,
+    cameras: CamerasFile = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     **options: Any,
@@ -72,7 +73,8 @@ def train(
     started = time.monotonic()  # before torch is imported
     from digitus.keypoints.geometry.metrics import best_check
 
-    run = digitus.train(data, out, robot=robot, resume=resume, overwrite=overwrite, started=started, **options)
+    options |= {"robot": robot, "cameras": cameras, "resume": resume, "overwrite": overwrite}
+    run = digitus.train(data, out, started=started, **options)
     if not is_first_process():
         return
     if run.held_out:

@@ -16,6 +16,7 @@ Data = Annotated[
     Argument(metavar="DATA", help="A LeRobot set, folders of videos, ROS bags, HDF5, a table or the course's data."),
 ]
 RobotFile = Annotated[Path | None, Option(help="How joints become labels. [default: robot.toml in DATA]")]
+CamerasFile = Annotated[Path | None, Option(help="Known lenses or cameras: OpenCV's, ROS's or Anipose's files.")]
 
 
 def with_options(options: dict[str, tuple[type, str]]) -> Callable[[Command], Command]:

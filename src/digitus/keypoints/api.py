@@ -13,6 +13,7 @@ from digitus.errors import InputError
 from digitus.keypoints.diagnostics.overlay import check_overlay, write_overlay
 from digitus.keypoints.diagnostics.report.collect import report_reserve, write_extras
 from digitus.keypoints.inference.batch import apply
+from digitus.keypoints.io.cameras import read_cameras
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.io.predictions import write_predictions
@@ -20,7 +21,14 @@ from digitus.keypoints.runs.folder import Run, claimed, is_finished, open_run
 from digitus.keypoints.runtime.prediction import Prediction
 from digitus.keypoints.training import session
 from digitus.keypoints.training.loop import fit
-from digitus.keypoints.training.preparation import calibrate, choose_labels, decode, stabilise, synchronise
+from digitus.keypoints.training.preparation import (
+    calibrate,
+    calibrate_video,
+    choose_labels,
+    decode,
+    stabilise,
+    synchronise,
+)
 from digitus.keypoints.training.state import TrainingState, initialise
 from digitus.outputs import check_output
 
@@ -31,6 +39,7 @@ def train(
     *,
     config: str | PathLike[str] | None = None,
     robot: str | PathLike[str] | None = None,
+    cameras: str | PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     started: float | None = None,
@@ -56,17 +65,19 @@ def train(
             claim.enter_context(claimed(folder, overwrite, resume))
             if resume and (state := session.resume_from(folder, dataset, settings, module)):
                 return state
-            samples = decode(dataset, settings, clock)
+            known = read_cameras(cameras, dataset.cameras) if cameras else None
+            in_step, with_views, calibration = calibrate_video(dataset, settings, clock, known)
+            samples = decode(in_step, with_views, clock)
             samples = synchronise(samples, settings)
             samples = stabilise(samples, settings, clock)
-            cameras = calibrate(samples, settings)
-            return initialise(samples, cameras, settings, accelerator, clock, module)
+            found = calibrate(samples, settings, calibration)
+            return initialise(samples, found, settings, accelerator, clock, module)
 
         state = session.shared_state(begin, accelerator, dataset, folder, module)
         trained = fit(state, accelerator, folder, clock, report_reserve(len(state.record.config.views)))
         if trained.held_out is not None:  # in the first process
             session.save(trained)
-            write_extras(trained.run, trained.record, dataset, trained.samples, trained.held_out)
+            write_extras(trained.run, trained.record, trained.samples.dataset, trained.samples, trained.held_out)
         accelerator.wait_for_everyone()
         return trained.run
 

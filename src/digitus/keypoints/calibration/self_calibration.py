@@ -8,8 +8,10 @@ from torch import Tensor
 
 from digitus import progress
 from digitus.keypoints.calibration.framing import Framing, find_framing
+from digitus.keypoints.calibration.handover import Placement
 from digitus.keypoints.calibration.likeness import find_camera, likeness, moving, own_frame_cameras, refine_camera
 from digitus.keypoints.calibration.pinhole import fit_pinhole, normalised_projection, raw_projection
+from digitus.keypoints.calibration.result import Calibration
 from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.warps import project, whole_picture, window_around
 from digitus.keypoints.preprocess.footage import FRAMES, Footage
@@ -36,6 +38,8 @@ class FoundCameras:
     likeness: Sequence[float]  # 0 to 1; 0 where it was not measured
     trusted: Sequence[bool]  # whether the camera explains all keypoints, so that the picture may be cropped to them
     framing: Framing | None = None  # of a view that is cropped to the keypoints; there is then no camera
+    placements: Sequence[Sequence[Placement]] = ()  # of each view, if any is calibrated: with its lens, by session
+    calibration: Calibration | None = None  # that those come from
 
     @classmethod
     def given(cls, cameras: Sequence[Camera | None]) -> FoundCameras:

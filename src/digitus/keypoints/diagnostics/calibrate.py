@@ -93,7 +93,6 @@ def by_likeness(dataset: Dataset, known: dict[str, Camera], settings: Settings, 
     samples = preparation.synchronise(preparation.decode(dataset, settings, clock), settings)
     samples = preparation.stabilise(samples, settings, clock)
     names = [view.name for view in samples.preprocessor.views]
-    whole = [camera if (camera := known.get(name)) and camera.has_pose else None for name in names]
-    found = preparation.calibrate(samples, settings, whole)
+    found = preparation.calibrate(samples, settings, preparation.calibrate_video(dataset, settings, clock, known)[2])
     advice = "Record video with a log of joint angles or of a pose, from which its uncertainty can be told."
     return Calibration(tuple(Estimate(*pair, advice=advice) for pair in zip(names, found.cameras, strict=True)))

@@ -70,6 +70,10 @@ class Network(nn.Module):
     def forward(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Points:
         return self.locate(self.observe(pictures, motion, present), present)
 
+    def camera_parameters(self) -> list[nn.Parameter]:
+        """Return the weights that refine the cameras, which learn at a rate of their own."""
+        return [self.rig.projections]
+
     def observe(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Evidence:
         """Look at every view, present or not. This and `locate` are traced, so they must not branch on values."""
         raise NotImplementedError

@@ -20,13 +20,16 @@ from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.models.triangulator import Architecture, Triangulator
 from digitus.keypoints.models.trunks import backbone
+from digitus.keypoints.models.voter import Voter, VoterArchitecture
 from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.stabilisation import Stabiliser, camera_motion
 from digitus.keypoints.preprocess.view import View
 from digitus.keypoints.runtime.faults import Fault
 
-TRIANGULATOR, LIFTER, SMALL, OWN = "triangulator", "lifter", "small", "own"  # any other model is one of timm's
+AUTO, VOTER, TRIANGULATOR, LIFTER = "auto", "voter", "triangulator", "lifter"
+SMALL, OWN = "small", "own"  # any other model is one of timm's
+GEOMETRIC = AUTO, VOTER, TRIANGULATOR  # the models that can be asked for, and that use cameras
 CLASH = 0.6  # of the least distance between two keypoints in training, which only a mistake comes under
 UNFITTED_SIGMA = 0.25  # of a keypoint's spread: the most that is ok, in a run that measured no limit
 STILL = 2**-13  # the spread that is given to a coordinate which never moved in training
@@ -43,6 +46,7 @@ class ModelConfig:
     transforms: Transforms
     model: str
     architecture: Architecture | None = None  # of the triangulator or the lifter
+    voter: VoterArchitecture | None = None
 
 
 class PipelineOutput(NamedTuple):
@@ -204,6 +208,8 @@ def widening(errors: Tensor) -> float:
 
 def build_network(config: ModelConfig, rig: Rig, module: nn.Module | None, pretrained: bool) -> Network:
     keypoints, channels = len(config.keypoints), len(channels_of(config.views))
+    if config.voter is not None:
+        return Voter(rig, config.transforms, keypoints, config.voter, pretrained)
     if config.architecture is not None:
         kind = Lifter if config.model == LIFTER else Triangulator
         return kind(rig, config.transforms, keypoints, config.architecture, pretrained)

@@ -1,15 +1,21 @@
 """Stacks of convolutions: small ones of our own, and timm's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from torch import nn
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from digitus.errors import InputError
 from digitus.keypoints.models.layers import Residual, conv
 
 RESNET = "resnet18.a1_in1k"
 STAGES = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3")
+FOLDED_SIZE = 0.02  # the root mean square of pretrained weights, of which a step of Muon changes 3%
 
 
 class Trunk(NamedTuple):
@@ -60,14 +66,19 @@ def backbone(name: str, channels: int, outputs: int, pretrained: bool) -> nn.Mod
     require_backbone(name)
     # timm starts each residual branch at zero, and torchvision, which published recipes use, does not.
     extra = {"zero_init_last": False} if timm.models.is_model_in_modules(name, ["resnet"]) else {}
-    try:
+    with built(name, pretrained):
         if pretrained and name == RESNET:
             require_hub(f"timm/{name}", "model.safetensors")
-        body = timm.create_model(name, pretrained, in_chans=channels, num_classes=outputs, **extra)  # type: ignore[arg-type]
+        return timm.create_model(name, pretrained, in_chans=channels, num_classes=outputs, **extra)  # type: ignore[arg-type]
+
+
+@contextmanager
+def built(name: str, pretrained: bool) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # the hub's client raises many kinds
         fix = "Check the network, or give --no-pretrained." if pretrained else "Choose another --model."
         raise InputError(f"{name} cannot be built: {str(error).partition(chr(10))[0]}. {fix}") from error
-    return body
 
 
 def require_hub(repository: str, file: str) -> None:
@@ -84,3 +95,76 @@ def require_backbone(name: str) -> None:
 
     if ":" in name or not timm.is_model(name):
         raise InputError(f"--model is {name!r}. Give triangulator, small, or one of timm's names, such as resnet18.")
+
+
+class Folded(nn.Conv2d):
+    """A pretrained convolution with its batch norm folded in, whose statistics a small batch could only spoil.
+
+    The weights are kept at one size, with the rest in `gain`, so that one learning rate changes all layers alike.
+    """
+
+    gain: Tensor
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, size, stride, size // 2)
+        self.register_buffer("gain", torch.ones(()))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return F.conv2d(images, self.weight * self.gain, self.bias, self.stride, self.padding)
+
+    @torch.no_grad()
+    def take(self, weights: dict[str, Tensor], name: str) -> None:
+        norm = name.replace("conv", "bn").replace("downsample", "downsample.1")
+        parts = (weights[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+        kernel = weights[f"{name.replace('downsample', 'downsample.0')}.weight"]
+        weight, self.bias = nn.utils.fuse_conv_bn_weights(kernel, None, next(parts), next(parts), 1e-5, *parts)
+        self.gain.copy_(weight.square().mean((1, 2, 3)).sqrt().mean() / FOLDED_SIZE)
+        self.weight.copy_(weight / self.gain)
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1, self.conv2 = Folded(inputs, outputs, 3, stride), Folded(outputs, outputs, 3)
+        self.downsample = Folded(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (self.conv2(self.conv1(images).relu_()) + self.downsample(images)).relu_()
+
+
+class FrozenStem(nn.Module):
+    """A ResNet-18's first two stages. Only the second learns, and depth joins the colour's features before it."""
+
+    def __init__(self, depth: bool) -> None:
+        super().__init__()
+        self.conv1 = Folded(3, 64, 7, 2)
+        self.layer1 = nn.Sequential(BasicBlock(64, 64), BasicBlock(64, 64))
+        self.layer2 = nn.Sequential(BasicBlock(64, 128), BasicBlock(128, 128))
+        self.depth = nn.Conv2d(1, 64, 4, 4, bias=False) if depth else None
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.layer1(F.max_pool2d(self.conv1(images[:, :3]), 3, 2, 1).relu_())
+        return self.layer2(features if self.depth is None else features + self.depth(images[:, 3:]))
+
+
+def frozen_resnet(depth: bool, pretrained: bool) -> Trunk:
+    """Build a ResNet-18 up to the first block of its third stage. Importing timm would cost a short run seconds."""
+    stem, deep = FrozenStem(depth), BasicBlock(128, 256)
+    if pretrained:
+        weights = resnet_weights()
+        for name, layer in (*stem.named_modules(), *deep.named_modules(prefix="layer3.0")):
+            if isinstance(layer, Folded):
+                layer.take(weights, name)
+    nn.ModuleList([stem.conv1, stem.layer1]).requires_grad_(False)
+    return Trunk(stem, deep, 128, 256)
+
+
+def resnet_weights() -> dict[str, Tensor]:
+    import huggingface_hub as hub
+
+    repository, file = f"timm/{RESNET}", "model.safetensors"
+    with built(RESNET, pretrained=True):
+        require_hub(repository, file)
+        cached = hub.try_to_load_from_cache(repository, file)
+        return safetensors.torch.load_file(cached if isinstance(cached, str) else hub.hf_hub_download(repository, file))

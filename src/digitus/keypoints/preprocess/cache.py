@@ -111,6 +111,7 @@ def cached(dataset: Dataset, preprocessor: Preprocessor, rows: np.ndarray, deadl
 def stamps(dataset: Dataset) -> list[object]:
     """Return what changes with any frame's file. This also finds a missing file before any is decoded."""
     found: list[object] = [dataset.cameras, len(dataset)]
+    found += sorted(dataset.delays.items())  # which decide the frames that make a sample
     for place, path in dataset.files:
         with reading(path, "a frame"):
             stat = path.stat()

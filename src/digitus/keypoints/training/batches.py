@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+RESTING = 0.3  # the weight of a sample at rest, against the mean motion
 RIVALS = 5  # random samples, of which the most difficult is mined
 
 
@@ -20,6 +21,18 @@ def batch_order(count: int, size: int, seed: int, step: int) -> Tensor:
 @functools.lru_cache(maxsize=2)
 def shuffle(count: int, seed: int, epoch: int) -> Tensor:
     return torch.from_numpy(np.random.default_rng([seed, epoch]).permutation(count))
+
+
+def by_motion(labels: Tensor) -> Tensor:
+    """Return places in labels (N, K, 3), in which each is as frequent as the robot has moved since the one before.
+
+    A robot rests for much of a recording, and a frame at rest teaches little that its neighbours do not.
+    """
+    moves = labels.diff(dim=0, prepend=labels[:1]).norm(dim=-1).nanmean(1).nan_to_num()
+    moves = moves.clamp(max=moves.quantile(0.9))  # the jumps between recordings
+    total = (moves + RESTING * moves.mean() + 1e-9).cumsum(0)
+    count = math.ceil(len(labels) * (1 + 1 / RESTING))  # enough for each to come up
+    return torch.searchsorted(total, (torch.arange(count, device=total.device) + 0.5) / count * total[-1])
 
 
 def with_hard_examples(batch: Tensor, difficulty: Tensor, seed: int, step: int) -> Tensor:

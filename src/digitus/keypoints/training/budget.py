@@ -12,10 +12,12 @@ from digitus.keypoints.training.settings import Settings
 DEFAULT_STEPS = 4000
 AMPLE = 16 * DEFAULT_STEPS  # samples, for which the usual rates are meant
 MOST_LR_SCALE = 2.7
+USUAL_CROPS = 8000  # for which a voter's rate and augmentation are meant: two minutes on two cores
 
 # On two cores that multiply matrices at this many FLOP/s, a sample takes the usual model these seconds.
 USUAL_SPEED = 180e9
 SAMPLE_SECONDS, VIEW_SECONDS = 2.5e-3, 1.7e-3
+CROP_SECONDS = 8e-3  # and a crop takes a voter these
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ SIZES = {  # by the fewest samples at which each is worth its cost
 class ComputeBudget:
     samples: float  # that the usual model would get through
     timed: bool  # or else the steps are counted, and a smaller model would get no more of them
+    crops: float  # that a voter on a ResNet would get through
 
     @property
     def size(self) -> Size:
@@ -48,14 +51,19 @@ class ComputeBudget:
         """The factor on the learning rate. Few steps must be long ones."""
         return min(max((AMPLE / max(self.samples, 1)) ** 0.45, 1), MOST_LR_SCALE) if self.timed else 1
 
+    @property
+    def voter_lr_scale(self) -> float:
+        return float(min((USUAL_CROPS / max(self.crops, 1)) ** 0.3, 1))
+
 
 def compute_budget(
     settings: Settings, samples: int, views: int, clock: Clock, accelerator: Accelerator
 ) -> ComputeBudget:
     """Return what is left for training on this many samples."""
     if not clock.timed:
-        return ComputeBudget(settings.epochs * samples if settings.epochs else AMPLE, False)
+        count = settings.epochs * samples if settings.epochs else AMPLE
+        return ComputeBudget(count, False, count)
     # Half of a step is small operations, so it gains much less than large products do.
     pace = accelerator.num_processes * (product_speed(accelerator) / USUAL_SPEED) ** 0.5
     seconds = max(clock.deadline() - time.monotonic(), 0)
-    return ComputeBudget(pace * seconds / (SAMPLE_SECONDS + views * VIEW_SECONDS), True)
+    return ComputeBudget(pace * seconds / (SAMPLE_SECONDS + views * VIEW_SECONDS), True, pace * seconds / CROP_SECONDS)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import safetensors
 from pydantic import BaseModel
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from digitus.errors import reading
 from digitus.files import atomic
+from digitus.keypoints.calibration.result import Calibration
 from digitus.keypoints.io.tensors import packed
 from digitus.keypoints.models.pipeline import ModelConfig
 from digitus.keypoints.preprocess.delay import Delay
@@ -32,11 +34,15 @@ class Record(BaseModel):
     training: int
     digests: list[str]
     delay: Delay | None = None
+    calibration: dict[str, Any] | None = None  # as `Calibration.to_dict` gives it
     step: int = 0
     done: float = 0.0  # the share of the run
     seconds: float = 0.0
     history: list[dict[str, float]] = []
     scaler: dict[str, int | float] = {}  # of gradients, in float16
+
+    def calibrated(self) -> Calibration | None:
+        return Calibration.from_dict(self.calibration) if self.calibration else None
 
 
 @dataclass

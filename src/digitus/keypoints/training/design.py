@@ -9,20 +9,23 @@ import torch
 from torch import Tensor, nn
 
 from digitus.errors import InputError
+from digitus.keypoints.calibration.handover import Placement
 from digitus.keypoints.calibration.self_calibration import FoundCameras
 from digitus.keypoints.geometry.metrics import MILLIMETRES
 from digitus.keypoints.models.health import PictureChecks
 from digitus.keypoints.models.lifter import Lifter
-from digitus.keypoints.models.pipeline import LIFTER, TRIANGULATOR, ModelConfig, Pipeline
+from digitus.keypoints.models.pipeline import AUTO, GEOMETRIC, LIFTER, TRIANGULATOR, VOTER, ModelConfig, Pipeline
 from digitus.keypoints.models.regressor import Regressor, to_distance
-from digitus.keypoints.models.rig import fit_rig
+from digitus.keypoints.models.rig import Rig, fit_rig
 from digitus.keypoints.models.transforms import recolour
 from digitus.keypoints.models.triangulator import Architecture
 from digitus.keypoints.models.trunks import small_trunk
+from digitus.keypoints.models.virtual_cameras import RealCameras
+from digitus.keypoints.models.voter import Voter, VoterArchitecture, lay_out
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.splits import spread_out
 from digitus.keypoints.preprocess.stabilisation import camera_motion
-from digitus.keypoints.training.budget import ComputeBudget
+from digitus.keypoints.training.budget import USUAL_CROPS, ComputeBudget
 from digitus.keypoints.training.plan import MANY_VIEWS, choose_transforms
 from digitus.keypoints.training.preparation import asked_windows
 from digitus.keypoints.training.settings import Settings
@@ -45,6 +48,7 @@ class DesignConfig:
     resnet_gain: int = 32  # of that side, since its features were learned on larger pictures
     resnet_samples: float = 2500  # that a ResNet must get through to repay its cost
     resnet_cost: float = 6  # of a sample, over that of the usual model
+    voter_trunk: tuple[int, int, int] = 32, 64, 128  # channels, where there are no pretrained weights
 
 
 DESIGN = DesignConfig()
@@ -59,7 +63,7 @@ def build_pipeline(
 ) -> Pipeline:
     """Return a model that is ready for its first step."""
     dataset, views, transforms = samples.dataset, samples.preprocessor.views, choose_transforms(settings)
-    encode = Tensor.sqrt if settings.model == TRIANGULATOR else to_distance
+    encode = Tensor.sqrt if settings.model in GEOMETRIC else to_distance
     rig = fit_rig(samples, found, asked_windows(views, settings), lambda x: encode(recolour(x, transforms, False)))
     checks = fit_picture_checks(samples)
     transforms = replace(transforms, bgr=bool(checks.colour_blind.any()) and not transforms.grey)
@@ -67,7 +71,9 @@ def build_pipeline(
     config = ModelConfig(*names, samples.stabiliser is not None, transforms, settings.model)
     build = partial(Pipeline, module=module, rig=rig, stabiliser=samples.stabiliser, picture_checks=checks)
     torch.default_generator.manual_seed(settings.seed)
-    if settings.model == TRIANGULATOR:
+    if wants_voter(found, rig, settings):
+        pipeline = design_voter(config, build, samples, found, rig, settings, budget)
+    elif settings.model in GEOMETRIC:
         without_background = bool(checks.without_background.any())
         pipeline = design(config, build, samples, found, settings, budget, bool(rig.found.any()), without_background)
     else:
@@ -78,6 +84,50 @@ def build_pipeline(
             unit = 1 / (MILLIMETRES[settings.label_unit] * samples.scale)
             pipeline.network.answer_in(unit, -samples.centre / samples.scale)
         require_fit(pipeline, samples)
+    return pipeline
+
+
+def wants_voter(found: FoundCameras, rig: Rig, settings: Settings) -> bool:
+    """It is the model for a robot's recordings whose cameras were calibrated, unless the user chose the crops."""
+    own_crops = settings.crop != "auto" or settings.center_crop or settings.flip
+    if settings.model == VOTER and (own_crops or not rig.found.any()):
+        cause = "chooses its own crops" if own_crops else "needs a fixed camera, and none was found"
+        raise InputError(f"--model voter {cause}. Give --model triangulator.")
+    return settings.model == VOTER or (settings.model == AUTO and any(found.placements) and not own_crops)
+
+
+def design_voter(
+    config: ModelConfig,
+    build: Callable[..., Pipeline],
+    samples: Samples,
+    found: FoundCameras,
+    rig: Rig,
+    settings: Settings,
+    budget: ComputeBudget,
+) -> Pipeline:
+    """Place the voter's cameras and crops, build it, and say what was chosen."""
+    known = found.placements or [()] * len(config.views)
+    placed = [
+        own or [Placement(one, torch.eye(3))] if one else [] for own, one in zip(known, found.cameras, strict=True)
+    ]
+    cameras, some = RealCameras(rig.sizes, max(map(len, placed))), spread_out(torch.arange(samples.training), 2048)
+    for place, view in enumerate(config.views):
+        if placed[place]:
+            cameras.place(place, view, placed[place], samples.centre, samples.scale)
+    layout = lay_out(cameras, rig.found, samples.labels[some], samples.motion[some], config.transforms.side)
+    # A close crop must allow for the wide one's error. A wide one is disturbed only against overfitting.
+    strength = min((1 if layout.hands else 0.5) * max(budget.crops / USUAL_CROPS, 1) ** 0.25, DESIGN.strong)
+    config = replace(config, model=VOTER, transforms=replace(config.transforms, strength=strength))
+    architecture = VoterArchitecture(None, layout.hands, max(map(len, placed)), bool(rig.depth_rows.any()))
+    pipeline = (
+        None if settings.pretrained is False else if_pretrained(replace(config, voter=architecture), build, settings)
+    )
+    start = "pretrained ResNet-18 features" if pipeline else "a small network from scratch"
+    pipeline = pipeline or build(replace(config, voter=replace(architecture, trunk=small_trunk(*DESIGN.voter_trunk))))
+    voter, crops = pipeline.network, "a wide and a close crop" if layout.hands else "one crop"
+    assert isinstance(voter, Voter)
+    voter.cameras, voter.targets, voter.radii = cameras, layout.targets, layout.radii
+    log.info(f"Chose the voter, on {start}, with {crops} of each view.")
     return pipeline
 
 
@@ -108,7 +158,7 @@ def design(
         small_trunk(*size.trunk), size.refiner if calibrated else (), scores_features=without_background
     )
     config = replace(
-        config, transforms=transforms, architecture=architecture, model=LIFTER if framing else config.model
+        config, transforms=transforms, architecture=architecture, model=LIFTER if framing else TRIANGULATOR
     )
     pipeline = with_resnet(config, build, settings) if pretrained else None
     start = "pretrained ResNet-18 features" if pipeline else "a small network from scratch"
@@ -130,12 +180,17 @@ def distinct_poses(labels: Tensor) -> int:
 
 
 def with_resnet(config: ModelConfig, build: Callable[..., Pipeline], settings: Settings) -> Pipeline | None:
-    """Build a config on a pretrained ResNet, unless that was only our wish and its weights cannot be had."""
+    """Build the triangulator or the lifter on a pretrained ResNet."""
     assert config.architecture is not None
     transforms = replace(config.transforms, side=settings.resize or config.transforms.side + DESIGN.resnet_gain)
     architecture = replace(config.architecture, trunk=None)
+    return if_pretrained(replace(config, transforms=transforms, architecture=architecture), build, settings)
+
+
+def if_pretrained(config: ModelConfig, build: Callable[..., Pipeline], settings: Settings) -> Pipeline | None:
+    """Build with pretrained weights, unless that was only our wish and they cannot be had."""
     try:
-        return build(replace(config, transforms=transforms, architecture=architecture), pretrained=True)
+        return build(config, pretrained=True)
     except InputError as error:
         if settings.pretrained:
             raise

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 class LoopConfig:
     closing_seconds: float = 2.0  # left for the stabiliser's lenses, and for leaving Python
     fewest_steps: int = 10  # of a timed run, so that its schedule rises and falls however little time is left
-    limit_samples: int = 96  # held out, that the health checks' limits come from; more take time from each check
+    limit_samples: int = 64  # held out, that the health checks' limits come from
     progress_seconds: float = 0.5  # between reports, each of which waits for a GPU
     checkpoint_seconds: float = 100  # the most work that a crash may lose,
     checkpoint_share: float = 0.09  # and its share of a short run
@@ -62,7 +62,9 @@ def fit(
     record, trainer = state.record, Trainer(state, accelerator, folder, reserve or Reserve())
     held_out = trainer.run(replace(clock, started=clock.started - record.seconds))
     pipeline, robot = state.pipeline.cpu().eval(), state.samples.dataset.robot
-    run = Run(folder, pipeline, record.settings.label_unit, held_out, record.data, record.delay, robot)
+    run = Run(
+        folder, pipeline, record.settings.label_unit, held_out, record.data, record.delay, robot, record.calibrated()
+    )
     return Trained(run, record, state.samples, trainer.output)
 
 
@@ -102,7 +104,7 @@ class Trainer:
                     break
                 if leading:
                     if record.done * plan.checks >= len(record.history) + 1 - 1e-9:
-                        self.check(clock)
+                        self.check(clock, last=False)
                     if stop or now - saved > LOOP.checkpoint_seconds or record.done - saved_at >= LOOP.checkpoint_share:
                         self.save(clock)
                         saved, saved_at = now, record.done
@@ -117,7 +119,7 @@ class Trainer:
         self.recent()  # cameras that have diverged cannot be fitted
         refine_stabiliser(self.pipeline, self.stepper.samples)
         self.pipeline.to(self.accelerator.device)
-        return self.check(clock)
+        return self.check(clock, last=True)
 
     def agree(self, done: float, stop: bool) -> tuple[float, bool]:
         """Give every process the same progress, and the same answer to whether to stop."""
@@ -149,7 +151,7 @@ class Trainer:
         progress.report("Training", self.record.done, ", ".join(errors))
 
     @torch.no_grad()
-    def check(self, clock: Clock) -> Score | None:
+    def check(self, clock: Clock, last: bool) -> Score | None:
         """Score the held-out samples as a user would get them, scale sigma to the errors, and add to the history."""
         began, record, samples, pipeline = time.monotonic(), self.record, self.stepper.samples, self.pipeline
         loss, rmse_mm = self.recent()
@@ -158,8 +160,12 @@ class Trainer:
         answers, labels = [], []
         pipeline.eval()
         places = torch.arange(samples.training, len(samples.rows))
-        pictures, motion, present, _ = self.stepper.batch(spread_out(places, LOOP.limit_samples))
-        pipeline.fit_limits(pictures, motion, present)
+        for_limits = spread_out(places, LOOP.limit_samples)
+        at_last = len(places) + len(for_limits)  # samples that the last check runs the model on
+        if last:
+            pipeline.fit_limits(*self.stepper.batch(for_limits)[:3])
+        else:
+            places = spread_out(places, record.plan.checked or len(places))
         for some in places.split(record.plan.batch_size):
             pictures, _, present, scaled = self.stepper.batch(some)
             answers.append(pipeline.predict(pictures, present))
@@ -178,8 +184,8 @@ class Trainer:
             record.history[-1] |= {"held_out_rmse_mm": held_out.rmse_mm, "held_out_median_mm": held_out.median_mm}
         if record.settings.tensorboard:
             write_tensorboard(self.folder / "tensorboard", record.history[-1])
-        self.checking = time.monotonic() - began
-        self.reserved = self.reserve.seconds + self.reserve.predictions * self.checking / len(places)
+        each = (time.monotonic() - began) / len(places)
+        self.checking, self.reserved = at_last * each, self.reserve.seconds + self.reserve.predictions * each
         return held_out
 
     def save(self, clock: Clock) -> None:

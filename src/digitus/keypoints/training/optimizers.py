@@ -18,11 +18,12 @@ def make_optimizer(network: Network, plan: Plan) -> torch.optim.Optimizer:
     """Return an optimiser whose groups each know their `peak` rate."""
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
     hidden = {id(layer.weight) for layer in layers[:-1] if not isinstance(layer, Head)}
-    weights = [weight for weight in network.parameters() if weight is not network.rig.projections]
+    cameras = network.camera_parameters()
+    weights = [one for one in network.parameters() if one.requires_grad and not any(one is other for other in cameras)]
     groups: list[dict[str, Any]] = [
         {"params": [weight for weight in weights if id(weight) in hidden], "peak": plan.lr, "hidden": True},
         {"params": [weight for weight in weights if id(weight) not in hidden], "peak": plan.lr},
-        {"params": [network.rig.projections], "peak": CAMERA_RATE, "weight_decay": 0.0},
+        {"params": cameras, "peak": CAMERA_RATE, "weight_decay": 0.0},
     ]
     match plan.optimizer:
         case "muon":

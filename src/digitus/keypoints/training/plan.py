@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from digitus.errors import InputError
-from digitus.keypoints.models.pipeline import OWN, SMALL, TRIANGULATOR, ModelConfig
+from digitus.keypoints.models.pipeline import GEOMETRIC, OWN, SMALL, ModelConfig
 from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.training.budget import DEFAULT_STEPS, USUAL
 from digitus.keypoints.training.settings import Settings
@@ -14,7 +14,9 @@ MANY_VIEWS = 4  # past which a batch of our own models is halved
 RATES = {"muon": 3e-3, "adam": 1e-3, "adamw": 1e-3, "sgd": 1e-2, "adagrad": 1e-2, "rmsprop": 1e-3}
 RESNET_RATE = 4  # times those, since its pretrained weights are that much larger than new ones
 MOMENTA = {"muon": 0.95, "adam": 0.9, "adamw": 0.9, "sgd": 0.9}
-SIDES = {TRIANGULATOR: USUAL.side, SMALL: 112}
+VOTER_MOMENTUM = 0.9  # of Muon, in runs that may have only a few hundred steps
+VOTER_CHECKED = 16  # since predicting one sample costs a voter as much as learning from two
+SIDES = dict.fromkeys(GEOMETRIC, USUAL.side) | {SMALL: 112}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Plan:
     steps: int | None  # None where the clock ends the run
     checks: int  # how often the held-out frames are scored
     mining: bool = False  # of hard examples, which then come up more often
+    by_motion: bool = False  # whether samples come up more often the further the robot moved into them
+    checked: int | None = None  # held-out samples that each check but the last scores, if not all
 
 
 def make_plan(
@@ -34,11 +38,15 @@ def make_plan(
 ) -> Plan:
     ours = settings.model in SIDES
     optimizer = settings.optimizer or ("muon" if ours else "adamw")
-    usual = 16 if len(config.views) <= MANY_VIEWS or not ours else 8  # on a GPU too: the rates are made for these
+    usual = (
+        16 if len(config.views) <= MANY_VIEWS or config.voter or not ours else 8
+    )  # on a GPU too: the rates are made for these
     batch_size = settings.batch_size or max(usual, 2 * processes)
     steps = math.ceil(settings.epochs * samples / batch_size) if settings.epochs else DEFAULT_STEPS
     lr, momentum, architecture = RATES[optimizer], MOMENTA.get(optimizer, 0.0), config.architecture
-    if architecture and not architecture.trunk:
+    if config.voter and optimizer == "muon":
+        lr, momentum = lr * lr_scale, VOTER_MOMENTUM
+    elif architecture and not architecture.trunk:
         lr *= RESNET_RATE
     elif architecture and optimizer == "muon":
         lr, momentum = lr * lr_scale, 1 - (1 - momentum) * min(lr_scale, 2)
@@ -51,6 +59,8 @@ def make_plan(
         None if settings.minutes else steps,
         settings.epochs or (checks_in(settings.minutes) if settings.minutes else USUAL_CHECKS),
         bool(architecture and architecture.refiner),
+        config.voter is not None,
+        VOTER_CHECKED if config.voter and settings.minutes else None,
     )
 
 

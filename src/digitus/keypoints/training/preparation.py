@@ -1,11 +1,12 @@
-"""The stages before training, in order: `choose_labels`, `decode`, `synchronise`, `stabilise` and `calibrate`.
+"""The stages before training, in order: `choose_labels`, `calibrate_video`, `decode`, `synchronise`, `stabilise` and
+`calibrate`.
 
 Each takes what the one before gives, and may be left out or called alone. A clock thins the samples to fit its budget.
 """
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,12 +15,15 @@ from torch import Tensor
 
 from digitus import progress
 from digitus.errors import InputError
+from digitus.keypoints.calibration.handover import for_stabilised, in_step, placements_of
+from digitus.keypoints.calibration.result import Calibration, Estimate
 from digitus.keypoints.calibration.self_calibration import FoundCameras, self_calibrate
+from digitus.keypoints.calibration.tracked import calibrate_recordings, can_track, in_metres
 from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.warps import box
 from digitus.keypoints.io.dataset import Dataset, find_name
 from digitus.keypoints.io.keypoints import choose_keypoints
-from digitus.keypoints.models.pipeline import TRIANGULATOR, Pipeline
+from digitus.keypoints.models.pipeline import GEOMETRIC, Pipeline
 from digitus.keypoints.preprocess.cache import FEWEST, cached
 from digitus.keypoints.preprocess.decoding import in_threads
 from digitus.keypoints.preprocess.labels import likely_unit, mended_labels, require_motion
@@ -37,6 +41,9 @@ DECODING_SHARE = 1 / 7  # of the time that is left; past it, more steps are wort
 STABILISING_SHARE = 1 / 6
 MEASURED_FRAMES = 24
 BACKGROUND_FRAMES = 96
+HELD_OUT_FRAMES = 128  # of video, in a timed run: more would be near-copies, which take time from each check
+FULL_EFFORT_SECONDS, EFFORTS = 340, (0.2, 1)  # so that calibration takes about a tenth of a run
+NOTABLE_MS = 1
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +57,43 @@ def choose_labels(dataset: Dataset, settings: Settings) -> tuple[Dataset, Settin
     return dataset, settings
 
 
+def calibrate_video(
+    dataset: Dataset, settings: Settings, clock: Clock = UNTIMED, known: Mapping[str, Camera] | None = None
+) -> tuple[Dataset, Settings, Calibration | None]:
+    """Calibrate the cameras from tracked corners, if the data has video and poses, and else as far as they are `known`.
+
+    The dataset comes back with its labels in step with each camera, and the settings without the cameras that move.
+    """
+    if not (settings.model in GEOMETRIC and can_track(dataset)):
+        given = tuple(Estimate(name, camera) for name, camera in (known or {}).items() if camera.has_pose)
+        return dataset, settings, Calibration(given) if given else None
+    progress.report("Calibrating", 0)
+    effort = float(np.clip(clock.budget / FULL_EFFORT_SECONDS, *EFFORTS))
+    calibration = calibrate_recordings(in_metres(dataset, settings.label_unit), known, effort)
+    progress.report("Calibrating", 1)
+    if settings.delay is not None:
+        calibration = replace(calibration, cameras=tuple(replace(one, late_ms=None) for one in calibration.cameras))
+    for one in calibration.cameras:
+        if one.contradiction:
+            log.warning(one.contradiction)
+        if one.late_ms and abs(one.late_ms) >= NOTABLE_MS:
+            log.info(f"Camera {one.name!r} is {one.late_ms:.0f} ms late, so its frames get the labels of that moment.")
+    fixed = any(one.camera and not one.link for one in calibration.cameras)
+    if fixed and not settings.views and (carried := {one.name: one.link for one in calibration.cameras if one.link}):
+        for name, link in carried.items():
+            log.info(
+                f"Camera {name!r} rides on {link!r}, so it cannot tell where that is, and the model leaves it out."
+            )
+        settings = settings.model_copy(update={"views": tuple(name for name in dataset.cameras if name not in carried)})
+    return in_step(dataset, calibration), settings, calibration
+
+
 def decode(dataset: Dataset, settings: Settings, clock: Clock = UNTIMED) -> Samples:
     """Split the data, measure the views on the training frames, and decode as much as there is time for."""
     parts = list(split(dataset, at_random=settings.split == "random"))
     require_motion(dataset)
+    if dataset.recordings and clock.timed:
+        parts[1] = spread_out(parts[1], HELD_OUT_FRAMES)
     preprocessor, labels = Preprocessor(measure_views(dataset, parts[0], settings)), mended_labels(dataset, None)
     # Each part by novelty, and the parts in step, so that stopping anywhere leaves enough of both.
     order = np.concatenate([rows[by_novelty(labels[rows])] for rows in parts])
@@ -71,10 +111,14 @@ def decode(dataset: Dataset, settings: Settings, clock: Clock = UNTIMED) -> Samp
 def synchronise(samples: Samples, settings: Settings) -> Samples:
     """Put the labels in step with the frames. The result's `delay` is how late they were."""
     dataset, preprocessor = samples.dataset, samples.preprocessor
-    if settings.delay == 0 or not (delay := choose_delay(dataset, samples, preprocessor.sizes, settings.delay)):
+    if (
+        settings.delay == 0
+        or dataset.delays
+        or not (delay := choose_delay(dataset, samples, preprocessor.sizes, settings.delay))
+    ):
         return samples
-    in_step = select(dataset, preprocessor, samples.decoded, samples.rows, samples.training, samples.motion, delay)
-    return replace(in_step, stabiliser=samples.stabiliser)
+    shifted = select(dataset, preprocessor, samples.decoded, samples.rows, samples.training, samples.motion, delay)
+    return replace(shifted, stabiliser=samples.stabiliser)
 
 
 def stabilise(samples: Samples, settings: Settings, clock: Clock = UNTIMED) -> Samples:
@@ -105,11 +149,18 @@ def stabilise(samples: Samples, settings: Settings, clock: Clock = UNTIMED) -> S
     return replace(samples, stabiliser=stabiliser if stabiliser.enabled.any() else None)
 
 
-def calibrate(samples: Samples, settings: Settings, known: Sequence[Camera | None] = ()) -> FoundCameras:
-    """Return each view's camera: the one that is `known`, or else the one that a search by likeness finds."""
-    triangulating, windows = settings.model == TRIANGULATOR, asked_windows(samples.preprocessor.views, settings)
+def calibrate(samples: Samples, settings: Settings, calibration: Calibration | None = None) -> FoundCameras:
+    """Return each view's camera: the one that the `calibration` has, or else the one that likeness finds."""
+    estimates = {one.name: one for one in calibration.cameras} if calibration else {}
+    own = [estimates.get(view.name, Estimate(view.name)) for view in samples.preprocessor.views]
+    placements = [placements_of(samples, view, one, settings.label_unit) for view, one in enumerate(own)]
+    known = [for_stabilised(samples, view, some) for view, some in enumerate(placements)]
+    placements = [some if camera else [] for some, camera in zip(placements, known, strict=True)]
+    triangulating, windows = settings.model in GEOMETRIC, asked_windows(samples.preprocessor.views, settings)
     searched = [triangulating or window is None for window in windows]  # a regressor needs a camera only to crop by
-    return self_calibrate(samples, known, searched, may_follow=triangulating and settings.crop == "auto")
+    searched = [wanted and not one.link for wanted, one in zip(searched, own, strict=True)]
+    found = self_calibrate(samples, known, searched, may_follow=triangulating and settings.crop == "auto")
+    return replace(found, placements=placements, calibration=calibration)
 
 
 def warn_of_thinning(work: str, wanted: int, kept: int) -> None:
@@ -121,7 +172,7 @@ def warn_of_thinning(work: str, wanted: int, kept: int) -> None:
 
 def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> list[View]:
     chosen = {find_name(name, dataset.cameras, "--views") for name in settings.views or dataset.cameras}
-    may_crop = settings.model == TRIANGULATOR and settings.crop == "auto" and not settings.center_crop
+    may_crop = settings.model in GEOMETRIC and settings.crop == "auto" and not settings.center_crop
     poses = mended_labels(dataset, None)[rows]
     reach = np.concatenate([np.fmax.reduce(poses, 1), np.fmax.reduce(-poses, 1)], 1)
     furthest = rows[reach.argmax(0)]  # along each axis, which a crop must have room for

@@ -15,6 +15,7 @@ from accelerate.utils import broadcast_object_list
 from torch import nn
 
 from digitus.errors import InputError
+from digitus.keypoints.calibration.handover import in_step
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.keypoints import choose_keypoints
 from digitus.keypoints.models.pipeline import OWN
@@ -72,7 +73,7 @@ def finished(folder: Path, dataset: Dataset, options: dict[str, Any], module: nn
     """Return a run that needs no more training, if it is the one asked for."""
     settings = require_same(resolve(read_config(folder / SETTINGS)), options, folder)
     run = open_run(folder, module)
-    require_same_labels(choose_keypoints(dataset, settings.keypoints), run.data, folder)
+    require_same_labels(in_step(choose_keypoints(dataset, settings.keypoints), run.calibration), run.data, folder)
     log.info(f"{folder} is finished already.")
     return run
 

@@ -61,7 +61,7 @@ class Settings(BaseModel):
         None, description="Frames by which the labels are late. By default it is measured."
     )
 
-    model: str = Field("triangulator", description="triangulator, small, or any of timm's names.")
+    model: str = Field("auto", description="auto, voter, triangulator, small, or any of timm's names.")
     pretrained: bool | None = Field(
         None, description="Start from downloaded weights. By default, only where the data calls for them."
     )

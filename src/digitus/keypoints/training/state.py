@@ -11,10 +11,11 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from digitus.errors import InputError
+from digitus.keypoints.calibration.handover import in_step
 from digitus.keypoints.calibration.self_calibration import FoundCameras
 from digitus.keypoints.geometry.metrics import MILLIMETRES
 from digitus.keypoints.io.dataset import Dataset
-from digitus.keypoints.models.pipeline import LIFTER, OWN, SMALL, TRIANGULATOR, Pipeline
+from digitus.keypoints.models.pipeline import GEOMETRIC, LIFTER, OWN, SMALL, TRIANGULATOR, VOTER, Pipeline
 from digitus.keypoints.models.trunks import require_backbone
 from digitus.keypoints.preprocess.cache import cached
 from digitus.keypoints.preprocess.labels import label_changes
@@ -48,9 +49,9 @@ class TrainingState:
 
 def require_workable(settings: Settings) -> None:
     """Refuse, before any data is read, settings that are valid each but cannot work."""
-    if settings.model not in (TRIANGULATOR, SMALL, OWN):
+    if settings.model not in (*GEOMETRIC, SMALL, OWN):
         require_backbone(settings.model)
-    elif settings.pretrained and settings.model != TRIANGULATOR:
+    elif settings.pretrained and settings.model not in GEOMETRIC:
         raise InputError(
             f"--pretrained is for the default model and timm's backbones, and --model is {settings.model}."
         )
@@ -72,16 +73,17 @@ def initialise(
     budget = compute_budget(settings, count, len(samples.preprocessor.views), clock, accelerator)
     pipeline = build_pipeline(samples, cameras, settings, budget, module)
     describe(pipeline, samples, settings)
-    processes = accelerator.num_processes
+    processes, lr_scale = accelerator.num_processes, budget.voter_lr_scale if pipeline.config.voter else budget.lr_scale
     record = Record(
         settings=settings,
-        plan=make_plan(settings, pipeline.config, count, budget.lr_scale, str(accelerator.mixed_precision), processes),
+        plan=make_plan(settings, pipeline.config, count, lr_scale, str(accelerator.mixed_precision), processes),
         config=pipeline.config,
         data=samples.dataset.digest(),
         rows=samples.rows.tolist(),
         training=samples.training,
         digests=samples.digests.tolist(),
         delay=samples.delay,
+        calibration=cameras.calibration and cameras.calibration.to_dict(),
     )
     return TrainingState(record, pipeline, samples, torch.zeros(3), torch.zeros(count))
 
@@ -89,6 +91,7 @@ def initialise(
 def restore(checkpoint: Checkpoint, dataset: Dataset, folder: Path, module: nn.Module | None = None) -> TrainingState:
     """Return the state of the run in `folder`, once the samples' content shows that they are the same."""
     record, rows, extras = checkpoint.record, np.array(checkpoint.record.rows), checkpoint.extras
+    dataset = in_step(dataset, record.calibrated())
     require_same_labels(dataset, record.data, folder)
     pipeline, preprocessor = Pipeline(record.config, module), Preprocessor(record.config.views)
     pipeline.load_state_dict(checkpoint.weights)
@@ -113,11 +116,12 @@ def other_data(dataset: Dataset, folder: Path, how: str) -> InputError:
 
 def describe(pipeline: Pipeline, samples: Samples, settings: Settings) -> None:
     rig, held_out = pipeline.network.rig, len(samples.rows) - samples.training
-    if pipeline.config.model == TRIANGULATOR:
+    if pipeline.config.model in (VOTER, TRIANGULATOR):
         log.info(f"Found {int(rig.found.sum())} of {len(rig.found)} cameras.")
     for view, found, tried in zip(pipeline.config.views, rig.found, rig.likeness != 0, strict=True):
-        if not found and (tried or settings.model == TRIANGULATOR) and pipeline.config.model != LIFTER:
-            log.warning(f"No fixed camera explains view {view.name!r}, so the model learns from its whole picture.")
+        if not found and (tried or settings.model in GEOMETRIC) and pipeline.config.model != LIFTER:
+            use = "it is not used" if pipeline.config.voter else "the model learns from its whole picture"
+            log.warning(f"No fixed camera explains view {view.name!r}, so {use}.")
     for change in label_changes(samples.dataset, samples.delay):
         log.log(logging.WARNING if change.spoilt else logging.INFO, f"{change.text} {change.advice}")
     if settings.merge_validation:

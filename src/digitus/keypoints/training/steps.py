@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from digitus.errors import InputError
 from digitus.keypoints.models.network import Losses, Network
-from digitus.keypoints.training.batches import batch_order, with_hard_examples
+from digitus.keypoints.training.batches import batch_order, by_motion, with_hard_examples
 from digitus.keypoints.training.optimizers import make_optimizer, remind, set_rates
 from digitus.keypoints.training.state import TrainingState
 
@@ -36,6 +36,7 @@ class Stepper:
         resident = device.type == "cuda" and samples.store.nbytes < 0.5 * torch.cuda.mem_get_info(device)[0]
         self.samples = samples.to(device) if resident else samples
         self.count = samples.trained_on(self.settings.merge_validation)
+        self.pool = by_motion(samples.labels[: self.count]) if self.plan.by_motion else torch.arange(self.count)
         optimizer = make_optimizer(network, self.plan)
         if state.optimizer:
             remind(optimizer, state.optimizer)
@@ -53,7 +54,7 @@ class Stepper:
         seed = np.random.SeedSequence([self.settings.seed, step, self.accelerator.process_index + 1]).generate_state(1)
         (torch.cuda if self.accelerator.device.type == "cuda" else torch.default_generator).manual_seed(int(seed[0]))
         self.optimizer.zero_grad()
-        places = batch_order(self.count, self.plan.batch_size, self.settings.seed, step)
+        places = self.pool[batch_order(len(self.pool), self.plan.batch_size, self.settings.seed, step)]
         if self.plan.mining:
             places = with_hard_examples(places, self.difficulty, self.settings.seed, step)
         *inputs, labels = self.batch(places[self.shard])
@@ -62,7 +63,7 @@ class Stepper:
         if self.settings.clip:
             self.accelerator.clip_grad_norm_(self.objective.parameters(), self.settings.clip)
         self.optimizer.step()
-        squared_error = (points.detach() - labels).square().nanmean()
+        squared_error = (points.detach() - labels).square().nanmean().nan_to_num()
         self.totals += torch.stack([loss.detach(), squared_error, torch.ones_like(loss)])
         if self.plan.mining:
             self.note_difficulty(places, difficulty)

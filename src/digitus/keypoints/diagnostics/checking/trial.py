@@ -25,7 +25,7 @@ from digitus.keypoints.preprocess.splits import spread_out
 from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run
 from digitus.keypoints.training.loop import Trained, fit
-from digitus.keypoints.training.preparation import calibrate, decode, stabilise, synchronise
+from digitus.keypoints.training.preparation import calibrate, calibrate_video, decode, stabilise, synchronise
 from digitus.keypoints.training.session import clock_for, hardware_for
 from digitus.keypoints.training.settings import Settings, resolve
 from digitus.keypoints.training.state import initialise
@@ -73,8 +73,9 @@ def train_briefly(dataset: Dataset, settings: Settings, folder: Path) -> Trained
     """Go through the stages of `train`, short of saving a run and reporting on it."""
     clock = clock_for(settings, time.monotonic())
     with hardware_for(settings) as accelerator:
-        samples = stabilise(synchronise(decode(dataset, settings, clock), settings), settings, clock)
-        state = initialise(samples, calibrate(samples, settings), settings, accelerator, clock)
+        dataset, with_views, calibration = calibrate_video(dataset, settings, clock)
+        samples = stabilise(synchronise(decode(dataset, with_views, clock), settings), settings, clock)
+        state = initialise(samples, calibrate(samples, settings, calibration), settings, accelerator, clock)
         return fit(state, accelerator, folder, clock)
 
 

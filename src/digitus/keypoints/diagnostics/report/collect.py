@@ -148,8 +148,8 @@ def choices(run: Run, record: Record) -> Facts:
     config, plan, last = run.pipeline.config, record.plan, record.history[-1]
     origin = "your module" if config.model == OWN else "pretrained weights" if record.settings.pretrained else "scratch"
     ours = {}
-    if config.architecture:
-        origin = "scratch" if config.architecture.trunk else "a pretrained ResNet-18"
+    if architecture := config.architecture or config.voter:
+        origin = "scratch" if architecture.trunk else "a pretrained ResNet-18"
         ours = {"Augmentation": "strong" if config.transforms.strength > 1 else "light"}
     return {
         "Model": config.model,
