@@ -69,7 +69,7 @@ def train(
             in_step, with_views, calibration = calibrate_video(dataset, settings, clock, known)
             samples = decode(in_step, with_views, clock)
             samples = synchronise(samples, settings)
-            samples = stabilise(samples, settings, clock)
+            samples = stabilise(samples, settings, clock, calibration)
             found = calibrate(samples, settings, calibration)
             return initialise(samples, found, settings, accelerator, clock, module)
 

@@ -47,6 +47,7 @@ class ModelConfig:
     model: str
     architecture: Architecture | None = None  # of the triangulator or the lifter
     voter: VoterArchitecture | None = None
+    sessions: int = 1  # whose backgrounds the stabiliser has
 
 
 class PipelineOutput(NamedTuple):
@@ -86,7 +87,8 @@ class Pipeline(nn.Module):
         super().__init__()
         self.config = config
         self.preprocessor = Preprocessor(config.views)
-        self.stabiliser = (stabiliser or Stabiliser(self.preprocessor.sizes)) if config.stabilised else None
+        sizes = self.preprocessor.sizes
+        self.stabiliser = (stabiliser or Stabiliser(sizes, config.sessions)) if config.stabilised else None
         self.picture_checks = picture_checks or PictureChecks(config.views, self.preprocessor.sizes)
         self.network = build_network(config, rig or Rig(self.preprocessor.sizes), module, pretrained)
         self.evidence_checks = EvidenceChecks()

@@ -15,6 +15,7 @@ from digitus.keypoints.models.layers import Residual, conv
 
 RESNET = "resnet18.a1_in1k"
 STAGES = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3")
+NORM_PARTS = "running_mean", "running_var", "weight", "bias"
 FOLDED_SIZE = 0.02  # the root mean square of pretrained weights, of which a step of Muon changes 3%
 
 
@@ -115,9 +116,9 @@ class Folded(nn.Conv2d):
     @torch.no_grad()
     def take(self, weights: dict[str, Tensor], name: str) -> None:
         norm = name.replace("conv", "bn").replace("downsample", "downsample.1")
-        parts = (weights[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+        mean, variance, scale, shift = (weights[f"{norm}.{part}"] for part in NORM_PARTS)
         kernel = weights[f"{name.replace('downsample', 'downsample.0')}.weight"]
-        weight, self.bias = nn.utils.fuse_conv_bn_weights(kernel, None, next(parts), next(parts), 1e-5, *parts)
+        weight, self.bias = nn.utils.fuse_conv_bn_weights(kernel, None, mean, variance, 1e-5, scale, shift)
         self.gain.copy_(weight.square().mean((1, 2, 3)).sqrt().mean() / FOLDED_SIZE)
         self.weight.copy_(weight / self.gain)
 

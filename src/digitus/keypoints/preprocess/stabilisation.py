@@ -16,6 +16,7 @@ SEARCH = 0.12  # the largest shift that is looked for, as a share of the picture
 CLIP = 0.1  # of a texture's residual: whatever covers a spot has a bounded say
 STATIC_MATCH = 0.7  # a background that usually correlates less than this with its template is not static
 LOST_MATCH = 0.3  # a frame that correlates less than this does not show the background, and is left as it is
+MOVING_COST = 2  # of match, for a shift of half the picture: of two sessions with one scene, the nearer is meant
 SLACK = 1e-3  # by which a motion is expected to differ from a turn
 EDGE = 3  # of a texture's pixels, where the blur is one-sided, so that a spot looks different once it has moved inwards
 USUAL_FOCAL = 2.5  # in half heights of the picture
@@ -99,7 +100,11 @@ class Level(nn.Module):
 
 
 class Stabiliser(nn.Module):
-    """Finds the homography from each view's usual pixels to those of a frame."""
+    """Finds the homography from each view's usual pixels to those of a frame.
+
+    A camera that was set up anew between sessions has a background for each, since no homography undoes a change of
+    position. The `later` ones are stabilisers too. A frame goes by the background that it matches best.
+    """
 
     enabled: Tensor
     pattern: Tensor
@@ -108,9 +113,15 @@ class Stabiliser(nn.Module):
     shifts: Tensor
     colours: Tensor
     pairs: Tensor
+    offsets: Tensor
 
-    def __init__(self, sizes: Tensor) -> None:
+    def __init__(self, sizes: Tensor, sessions: int = 1) -> None:
         super().__init__()
+        self.later = nn.ModuleList(Stabiliser(sizes) for _ in range(sessions - 1))
+        if (
+            self.later
+        ):  # (sessions, V, 3, 3) from the usual pixels of the robot to each session's; 0 for no such session
+            self.register_buffer("offsets", torch.zeros(sessions, len(sizes), 3, 3))
         self.coarse = Level(sizes, shrink=4, band=(0.8, 2.5), steps=3, rejecting=0)
         self.fine = Level(sizes, shrink=2, band=(0.6, 1.3), steps=4, rejecting=3)
         canvas = sizes.amax(0) // 8 * 8
@@ -128,9 +139,23 @@ class Stabiliser(nn.Module):
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """Return homographies (B, V, 3, 3) for pictures (B, V, H, W, 4), and how well each shows its background."""
-        motion, match = self.register(*self.textures(pictures))
-        believed = self.enabled & (match > LOST_MATCH)
-        return self.frame @ homography(motion * believed[..., None]) @ self.unframe, match * self.enabled
+        textures = self.textures(pictures)
+        if not self.later:
+            return self.follow(*textures)[:2]
+        motion, match, fit = map(torch.stack, zip(*(one.follow(*textures) for one in self.sessions()), strict=True))
+        best = (fit + 4 * self.offsets[:, None, :, 2, 2]).argmax(0)
+        chosen = torch.arange(len(fit), device=fit.device)[:, None, None] == best
+        return (motion @ self.offsets[:, None] * chosen[..., None, None]).sum(0), (match * chosen).sum(0)
+
+    def sessions(self) -> list[Stabiliser]:
+        return [self, *(one for one in self.later if isinstance(one, Stabiliser))]
+
+    def follow(self, coarse: Tensor, fine: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the homographies and the match against this background, and that match less a cost for moving."""
+        motion, match = self.register(coarse, fine)
+        motion = motion * (self.enabled & (match > LOST_MATCH))[..., None]
+        fit = match - MOVING_COST * (motion[..., 2].abs() + motion[..., 5].abs())
+        return self.frame @ homography(motion) @ self.unframe, match * self.enabled, fit
 
     def textures(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         planes = as_planes(pictures)

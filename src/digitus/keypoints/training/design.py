@@ -69,6 +69,7 @@ def build_pipeline(
     transforms = replace(transforms, bgr=bool(checks.colour_blind.any()) and not transforms.grey)
     names = tuple(dataset.cameras), views, tuple(dataset.keypoints)
     config = ModelConfig(*names, samples.stabiliser is not None, transforms, settings.model)
+    config = replace(config, sessions=len(samples.stabiliser.sessions()) if samples.stabiliser else 1)
     build = partial(Pipeline, module=module, rig=rig, stabiliser=samples.stabiliser, picture_checks=checks)
     torch.default_generator.manual_seed(settings.seed)
     if wants_voter(found, rig, settings):

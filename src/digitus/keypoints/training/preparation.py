@@ -15,9 +15,9 @@ from torch import Tensor
 
 from digitus import progress
 from digitus.errors import InputError
-from digitus.keypoints.calibration.handover import for_stabilised, in_step, placements_of
+from digitus.keypoints.calibration.handover import Session, for_stabilised, in_step, placements_of, sessions_of
 from digitus.keypoints.calibration.result import Calibration, Estimate
-from digitus.keypoints.calibration.self_calibration import FoundCameras, self_calibrate
+from digitus.keypoints.calibration.self_calibration import FoundCameras, likeness_of, self_calibrate
 from digitus.keypoints.calibration.tracked import calibrate_recordings, can_track, in_metres
 from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.warps import box
@@ -26,6 +26,7 @@ from digitus.keypoints.io.keypoints import choose_keypoints
 from digitus.keypoints.models.pipeline import GEOMETRIC, Pipeline
 from digitus.keypoints.preprocess.cache import FEWEST, cached
 from digitus.keypoints.preprocess.decoding import in_threads
+from digitus.keypoints.preprocess.footage import Footage
 from digitus.keypoints.preprocess.labels import likely_unit, mended_labels, require_motion
 from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.samples import Samples, select
@@ -40,7 +41,8 @@ from digitus.keypoints.training.settings import Settings
 DECODING_SHARE = 1 / 7  # of the time that is left; past it, more steps are worth more than more frames
 STABILISING_SHARE = 1 / 6
 MEASURED_FRAMES = 24
-BACKGROUND_FRAMES = 96
+BACKGROUND_FRAMES, SESSION_FRAMES = 96, 20
+HARMLESS = 0.98  # of the likeness, which steadying must keep
 HELD_OUT_FRAMES = 128  # of video, in a timed run: more would be near-copies, which take time from each check
 FULL_EFFORT_SECONDS, EFFORTS = 340, (0.2, 1)  # so that calibration takes about a tenth of a run
 NOTABLE_MS = 1
@@ -121,19 +123,29 @@ def synchronise(samples: Samples, settings: Settings) -> Samples:
     return replace(shifted, stabiliser=samples.stabiliser)
 
 
-def stabilise(samples: Samples, settings: Settings, clock: Clock = UNTIMED) -> Samples:
+def stabilise(
+    samples: Samples, settings: Settings, clock: Clock = UNTIMED, calibration: Calibration | None = None
+) -> Samples:
     """Learn the backgrounds, if any is static, and measure how each frame has moved against its own."""
     if not settings.steady:
         return samples
     dataset, count, training = samples.dataset, len(samples.rows), samples.training
-    stabiliser, note, kept = Stabiliser(samples.preprocessor.sizes), samples.note("stabiliser"), np.arange(count)
+    sessions, kept = sessions_of(samples, calibration, settings.label_unit), np.arange(count)
+    stabiliser = Stabiliser(samples.preprocessor.sizes, max(1, *map(len, sessions)))
+    note = samples.note("stabiliser", *(one.places for own in sessions for one in own))
     samples, deadline = replace(samples, motion=samples.motion.clone()), clock.after(STABILISING_SHARE)
     if noted := note.read():
         samples.motion.copy_(noted.pop("motion"))
         stabiliser.load_state_dict(noted)
     else:
-        stabiliser.fit(*backgrounds(samples))
-        if stabiliser.enabled.any():
+        if stabiliser.later:
+            learn_sessions(stabiliser, samples, sessions)
+        else:
+            stabiliser.fit(*backgrounds(samples))
+        for view, own in enumerate(sessions):
+            if len(own) == 1 and stabiliser.enabled[view] and steadying_harms(stabiliser, samples, view, own[0].camera):
+                stabiliser.enabled[view] = False
+        if stabiliser.enabled.any() or stabiliser.later:
             order = np.concatenate([kept[training:], by_novelty(dataset.labels[samples.rows[:training]])])
             kept = np.sort(measure_motion(stabiliser, samples, order, deadline))
         if len(kept) == count:
@@ -146,19 +158,42 @@ def stabilise(samples: Samples, settings: Settings, clock: Clock = UNTIMED) -> S
             training - count + len(kept),
         )
         samples = select(dataset, samples.preprocessor, samples.decoded, rows, training, motion, samples.delay)
-    return replace(samples, stabiliser=stabiliser if stabiliser.enabled.any() else None)
+    return replace(samples, stabiliser=stabiliser if stabiliser.enabled.any() or stabiliser.later else None)
+
+
+def learn_sessions(stabiliser: Stabiliser, samples: Samples, sessions: list[list[Session]]) -> None:
+    """Fit a background to each session. All samples of a view that is not calibrated are of its first."""
+    for number, one in enumerate(stabiliser.sessions()):
+        member = torch.zeros_like(samples.present)
+        for view, own in enumerate(sessions):
+            if number < max(len(own), 1):
+                places = torch.tensor(own[number].places) if own else samples.present[:, view].nonzero()[:, 0]
+                member[spread_out(places, SESSION_FRAMES), view] = True
+                stabiliser.offsets[number, view] = own[number].offset if own else torch.eye(3)
+        pictures, _, _, labels = samples.take(places := member.any(1).nonzero()[:, 0])
+        one.fit(pictures, member[places], labels)
+
+
+def steadying_harms(stabiliser: Stabiliser, samples: Samples, view: int, camera: Camera) -> bool:
+    """Tell whether the keypoints look less alike in steadied frames, as when a robot sways with its head camera."""
+    still, motion = Footage.of(samples, view, BACKGROUND_FRAMES), samples.motion.clone()
+    motion[still.places] = torch.cat([stabiliser(samples.take(some)[0])[0] for some in still.places.split(16)])
+    steadied = replace(still, samples=replace(samples, motion=motion))
+    return likeness_of(camera, steadied) < HARMLESS * likeness_of(camera, still)
 
 
 def calibrate(samples: Samples, settings: Settings, calibration: Calibration | None = None) -> FoundCameras:
     """Return each view's camera: the one that the `calibration` has, or else the one that likeness finds."""
-    estimates = {one.name: one for one in calibration.cameras} if calibration else {}
-    own = [estimates.get(view.name, Estimate(view.name)) for view in samples.preprocessor.views]
-    placements = [placements_of(samples, view, one, settings.label_unit) for view, one in enumerate(own)]
+    sessions = sessions_of(samples, calibration, settings.label_unit)
+    placements = [placements_of(samples, view, own) for view, own in enumerate(sessions)]
     known = [for_stabilised(samples, view, some) for view, some in enumerate(placements)]
     placements = [some if camera else [] for some, camera in zip(placements, known, strict=True)]
     triangulating, windows = settings.model in GEOMETRIC, asked_windows(samples.preprocessor.views, settings)
     searched = [triangulating or window is None for window in windows]  # a regressor needs a camera only to crop by
-    searched = [wanted and not one.link for wanted, one in zip(searched, own, strict=True)]
+    carried = {one.name for one in calibration.cameras if one.link} if calibration else set()
+    searched = [
+        one and view.name not in carried for one, view in zip(searched, samples.preprocessor.views, strict=True)
+    ]
     found = self_calibrate(samples, known, searched, may_follow=triangulating and settings.crop == "auto")
     return replace(found, placements=placements, calibration=calibration)
 
@@ -217,7 +252,7 @@ def backgrounds(samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
 def refine_stabiliser(pipeline: Pipeline, samples: Samples) -> None:
     """Tell the stabiliser of the lenses that training has found. The pipeline is left on the CPU."""
     views, lenses = pipeline.cpu().config.views, torch.full((len(pipeline.config.views), 3, 3), torch.nan)
-    if pipeline.stabiliser is None:
+    if pipeline.stabiliser is None or pipeline.config.voter:  # whose cameras hold for the motion as it was measured
         return
     for place, (view, camera) in enumerate(zip(views, pipeline.cameras(), strict=True)):
         if pipeline.stabiliser.enabled[place] and camera and camera.credible:

@@ -74,7 +74,7 @@ def train_briefly(dataset: Dataset, settings: Settings, folder: Path) -> Trained
     clock = clock_for(settings, time.monotonic())
     with hardware_for(settings) as accelerator:
         dataset, with_views, calibration = calibrate_video(dataset, settings, clock)
-        samples = stabilise(synchronise(decode(dataset, with_views, clock), settings), settings, clock)
+        samples = stabilise(synchronise(decode(dataset, with_views, clock), settings), settings, clock, calibration)
         state = initialise(samples, calibrate(samples, settings, calibration), settings, accelerator, clock)
         return fit(state, accelerator, folder, clock)
 
