@@ -4,10 +4,12 @@
 
 RUN was trained on DATA, a rig of the course's size. The peer of a call is the baseline's ResNet-50 in eager PyTorch,
 and that of `digitus predict` is reading the files. --video takes a run of rigs/video.json, whose two 424×240 cameras
-are then fed at 848×480. --calls measures memory over that many calls. Each result is printed as a line of JSON.
+are then fed at 848×480. --calls measures memory over that many updates of a tracker.
+Each result is printed as a line of JSON.
 """
 
 import argparse
+import itertools
 import json
 import sys
 import tempfile
@@ -33,7 +35,6 @@ from digitus.keypoints.models.pipeline import Pipeline
 
 ROUNDS = 5  # the contestants take turns, so that all meet the machine in the same moods
 SAMPLES = 32
-FRAME_MS = 1000 / 30
 
 Call = Callable[[int], object]  # takes the call's number
 
@@ -61,9 +62,18 @@ def resnet(channels: int, outputs: int) -> Call:
     return torch.inference_mode()(lambda _: model(images))
 
 
+def as_arrays(samples: list) -> list:
+    return [[np.stack([frame[kind] for frame in frames]) for kind in (0, 1)] for frames in samples]
+
+
 def python_call(model: Model, samples: list) -> Call:
-    arrays = [[np.stack([frame[kind] for frame in frames]) for kind in (0, 1)] for frames in samples]
+    arrays = as_arrays(samples)
     return lambda number: model.predict(*arrays[number % len(arrays)])
+
+
+def tracker_call(model: Model, samples: list, threads: int) -> Call:
+    tracker, arrays, numbers = digitus.Tracker(model.run, threads=threads), as_arrays(samples), itertools.count()
+    return lambda _: tracker.update(*arrays[(number := next(numbers)) % len(arrays)], time=number / 30)
 
 
 def onnx_call(model: Model, samples: list, folder: Path, threads: int) -> Call:
@@ -107,10 +117,14 @@ def doubled(run: Path) -> Model:
     return Model(replace(opened, pipeline=pipeline))
 
 
-def wide_cameras(run: Path, folder: Path) -> None:
+def wide_cameras(run: Path, peer: Call, folder: Path) -> None:
     model = doubled(run)
-    median, slow = np.percentile(milliseconds(onnx_call(model, model.run.examples(), folder, threads=1), 500), [50, 99])
-    show("ONNX, one thread, two 848x480 cameras", ms=median, p99_ms=slow, share_of_frame=slow / FRAME_MS, target=1 / 3)
+    samples = model.run.examples()
+    calls = {"ONNX": onnx_call(model, samples, folder, threads=1), "Tracker": tracker_call(model, samples, threads=1)}
+    for name, call in calls.items():
+        (median, slow), peer_ms = np.percentile(milliseconds(call, 500), [50, 99]), np.median(milliseconds(peer, 12))
+        figures = {"ms": median, "p99_ms": slow, "resnet50_ms": peer_ms, "times_faster_at_p99": peer_ms / slow}
+        show(f"{name}, one thread, two 848x480 cameras", **figures, target=78 / 8)
 
 
 def command(run: Path, data: Path, dataset: Dataset, folder: Path) -> None:
@@ -141,14 +155,17 @@ def memory(call: Call, count: int) -> None:
 def measure(run: Path, data: Path, video: Path | None, calls: int, folder: Path) -> None:
     model, dataset = digitus.load(run), open_dataset(data, "test")
     samples = [dataset.read(row, model.cameras) for row in range(min(SAMPLES, len(dataset)))]
-    python, onnx = python_call(model, samples), onnx_call(model, samples, folder, torch.get_num_threads())
-    race(resnet(4 * len(model.cameras), 3 * len(model.keypoints)), {"ONNX": (onnx, 25), "Python call": (python, 12)})
+    threads, peer = torch.get_num_threads(), resnet(4 * len(model.cameras), 3 * len(model.keypoints))
+    python, onnx = python_call(model, samples), onnx_call(model, samples, folder, threads)
+    tracker = tracker_call(model, samples, threads)
+    race(peer, {"ONNX": (onnx, 25), "Python call": (python, 20), "Tracker": (tracker, 20)})
     if video:
-        wide_cameras(video, folder)
+        wide_cameras(video, peer, folder)
+    show("digitus export", s=seconds([*DIGITUS, "export", run, "--out", folder / "model.onnx"]), target=9)
     command(run, data, dataset, folder)
     show("digitus --help", s=seconds([*DIGITUS, "--help"], count=5), target=0.3)
     if calls:
-        memory(python, calls)
+        memory(tracker, calls)
 
 
 if __name__ == "__main__":

@@ -17,11 +17,15 @@ if TYPE_CHECKING:
     from digitus.keypoints.inference.predictor import load
     from digitus.keypoints.io.drafting.draft import robot
     from digitus.keypoints.runtime.faults import CameraWarning, Fault
+    from digitus.keypoints.tracking.sources import track
+    from digitus.keypoints.tracking.tracker import Tracked, Tracker
 
 __all__ = [
     "CameraWarning",
     "Fault",
     "InputError",
+    "Tracked",
+    "Tracker",
     "calibrate",
     "cameras",
     "check",
@@ -32,13 +36,16 @@ __all__ = [
     "load",
     "predict",
     "robot",
+    "track",
     "train",
 ]
 
-# These bring in torch, which takes seconds and which `digitus.digits` does without, so they load on first use.
+# Most of these bring in torch, which takes seconds and which `digitus.digits` does without, so they load on first use.
 HOMES = {
     "CameraWarning": "runtime.faults",
     "Fault": "runtime.faults",
+    "Tracked": "tracking.tracker",
+    "Tracker": "tracking.tracker",
     "calibrate": "diagnostics.calibrate",
     "cameras": "inference.opencv",
     "check": "diagnostics.checking.check",
@@ -48,6 +55,7 @@ HOMES = {
     "export": "inference.export",
     "load": "inference.predictor",
     "predict": "api",
+    "track": "tracking.sources",
     "robot": "io.drafting.draft",
     "train": "api",
 }

@@ -13,7 +13,7 @@ import digitus
 from digitus.keypoints.inference.export import ExportError
 from digitus.keypoints.inference.export.check import check
 from digitus.keypoints.inference.export.inputs import inputs_of
-from digitus.keypoints.inference.predictor import Model
+from digitus.keypoints.inference.predictor import InTorch, Model
 from digitus.keypoints.models.pipeline import Pipeline
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -31,7 +31,14 @@ def session(exported):
 
 @pytest.fixture(scope="module")
 def model(run):
-    return digitus.load(run.folder)
+    return in_torch(digitus.load(run.folder).run)
+
+
+def in_torch(run):
+    """The Python call runs the graph too, so it would be no check."""
+    model = Model(run)
+    model.measurer = InTorch(run)
+    return model
 
 
 def assert_same(answer, seen):
@@ -112,8 +119,8 @@ def test_the_file_meets_faulty_frames_as_the_python_call_does(session, model, fr
 def test_the_check_notices_a_tenth_of_a_millimetre(exported, run):
     moved = digitus.load(run.folder).run
     moved.pipeline.centre[0] += 1e-4
-    with pytest.raises(ExportError, match=r"differ from the Python call's by 0\.(09|10)\d mm"):
-        check(exported.path.read_bytes(), moved)
+    with pytest.raises(ExportError, match=r"differ from the run's by 0\.(09|10)\d mm"):
+        check(onnx.load(exported.path), moved)
 
 
 def test_the_command_exports_a_regressor_of_the_first_format_quietly(command, tmp_path):
@@ -145,8 +152,8 @@ def test_cameras_that_differ_in_size_or_kind_have_inputs_of_their_own(tmp_path):
     depth["wide"][:, :20] = np.resize([np.nan, np.inf, -np.inf, -1, 0], 64)
     inputs = {f"{name}_rgb": rgb[name] for name in rgb} | {f"{name}_depth": depth[name] for name in depth}
     assert [one.name for one in session.get_inputs()] == ["wide_rgb", "wide_depth", "web cam_rgb", "tof_depth"]
-    assert_same(session.run(None, inputs), Model(mixed).predict(rgb, depth))
-    without = Model(mixed).predict(rgb, {"wide": depth["wide"]})
+    assert_same(session.run(None, inputs), in_torch(mixed).predict(rgb, depth))
+    without = in_torch(mixed).predict(rgb, {"wide": depth["wide"]})
     assert_same(session.run(None, inputs | {"tof_depth": np.full_like(depth["tof"], np.nan)}), without)
 
 
@@ -158,10 +165,10 @@ def test_a_rig_without_depth_has_no_such_input(model):
 def test_a_failed_check_writes_nothing_and_keeps_an_older_file(command, exported, run, tmp_path, monkeypatch):
     spoilt = onnx.load(exported.path)
     for weights in spoilt.graph.node[-1].attribute[0].g.initializer:
-        if weights.name.endswith(".weight"):
+        if len(weights.dims) == 2 and min(weights.dims) >= 64:
             weights.CopyFrom(onnx.numpy_helper.from_array(1.1 * onnx.numpy_helper.to_array(weights), weights.name))
     monkeypatch.setattr(
-        importlib.import_module("digitus.keypoints.inference.export"), "convert", lambda pipeline: spoilt
+        importlib.import_module("digitus.keypoints.inference.export.model"), "convert", lambda pipeline: spoilt
     )
     spoilt.ClearField("metadata_props")
     (tmp_path / "old.onnx").write_bytes(b"older")

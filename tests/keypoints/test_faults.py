@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 import digitus
 from digitus import CameraWarning, Fault
+from digitus.keypoints.inference.predictor import Model
 
 
 @pytest.fixture(scope="module")
@@ -106,15 +108,19 @@ def test_predict_counts_the_samples_with_each_fault_and_keeps_their_rows(command
 def test_a_keypoint_that_is_mistaken_for_another_leaves_neither_confident(model, frames, monkeypatch):
     network, locate = model.run.pipeline.network, model.run.pipeline.network.locate
 
+    def first(point):
+        pipeline = model.run.pipeline
+        return (point * pipeline.scale + pipeline.centre - torch.tensor(before.points[0, 0])).abs().amax() < 1e-4
+
     def mistaken(*inputs):
         points = locate(*inputs)
-        points.mean[0, 3] = points.mean[0, 0]
+        points.mean[0, 3] = torch.where(first(points.mean[0, 0]), points.mean[0, 0], points.mean[0, 3])
         return points
 
     rgb, depth = frames[0][:4], frames[1][:4]
     before = model.predict(rgb, depth)
     monkeypatch.setattr(network, "locate", mistaken)
-    seen = model.predict(rgb, depth)
+    seen = Model(model.run).predict(rgb, depth)
     np.testing.assert_allclose(seen.sigma[0, [0, 3]], model.predict(0 * rgb[0], {}).sigma[[0, 3]])
     np.testing.assert_array_equal(seen.sigma[1:], before.sigma[1:])
-    assert before.sigma[0].max() < 0.5 * seen.sigma[0, 0].min()
+    assert before.sigma[0].max() < 0.5 * seen.sigma[0, 0].min() and not seen.ok[0, [0, 3]].any()

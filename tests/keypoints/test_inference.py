@@ -9,6 +9,8 @@ import pytest
 import digitus
 
 TIPS = [f"{finger}_{axis}" for finger in ("index", "middle", "ring", "thumb") for axis in "xyz"]
+OK = [f"{tip}_ok" for tip in ("index", "middle", "ring", "thumb")]
+FAULTS = [f"{camera}_faults" for camera in ("top", "left", "right")]
 
 
 def rows_of(path):
@@ -19,10 +21,10 @@ def test_predict_writes_what_the_python_call_gives(command, run, scene, frames, 
     status, out, _ = command("predict", run.folder, scene, "--out", tmp_path / "p.csv", "--uncertainty")
     header, *rows = rows_of(tmp_path / "p.csv")
     assert status == 0 and "24 rows" in out
-    assert header == ["id", *TIPS, *(f"{column}_sigma" for column in TIPS)]
+    assert header == ["id", *TIPS, *(f"{column}_sigma" for column in TIPS), *OK, *FAULTS]
     assert [row[0] for row in rows] == [f"0{number}" for number in range(400, 424)]
     seen = digitus.load(run.folder).predict(*frames[:2])
-    expected = np.hstack([seen.points.reshape(24, -1), seen.sigma.reshape(24, -1)])
+    expected = np.hstack([seen.points.reshape(24, -1), seen.sigma.reshape(24, -1), seen.ok, seen.faults])
     np.testing.assert_allclose(np.array(rows, float)[:, 1:], expected, atol=1e-5)
 
 

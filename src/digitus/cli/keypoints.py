@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -113,16 +114,34 @@ def predict(
     data: Data,
     out: Annotated[Path, Option(help="The CSV file to write.")],
     robot: RobotFile = None,
-    uncertainty: Annotated[bool, Option("--uncertainty", help="Add a sigma for each coordinate.")] = False,
+    uncertainty: Annotated[bool, Option("--uncertainty", help="Add each sigma, ok, and the faults.")] = False,
+    smooth: Annotated[bool, Option("--smooth", help="Filter each recording over time, in both directions.")] = False,
     overlay: Annotated[
         Path | None, Option(help="Show the points on the frames: a .mp4, a .rrd or a new folder.")
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the keypoints of every sample."""
-    print(f"Wrote {len(digitus.predict(run, data, out, uncertainty, overlay, overwrite, robot).points)} rows to {out}")
+    seen = digitus.predict(run, data, out, uncertainty, overlay, overwrite, robot, smooth)
+    print(f"Wrote {len(seen.points)} rows to {out}")
     if overlay:
         print(f"Overlay: {overlay}")
+
+
+@app.command()
+def track(
+    model: Annotated[Path, Argument(metavar="MODEL", help="An .onnx file, or a run folder.")],
+    camera: Annotated[
+        list[str] | None, Option(metavar="NAME=SOURCE", help="A device's number, a video or a stream. Repeatable.")
+    ] = None,
+    replay: Annotated[Path | None, Option(metavar="DATA", help="Play recorded data instead.")] = None,
+    max_sigma_mm: Annotated[float | None, Option(help="The most sigma that is ok. [default: the run's own]")] = None,
+    threads: Annotated[int, Option(help="For the model.")] = 1,
+) -> None:
+    """Follow the keypoints live, and print a line of JSON for each sample."""
+    with suppress(KeyboardInterrupt):
+        for seen in digitus.track(model, camera or (), replay, max_sigma_mm, threads):
+            print(json.dumps(seen.to_json()), flush=True)
 
 
 @app.command()

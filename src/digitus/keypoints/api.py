@@ -12,13 +12,14 @@ from typing import Any
 from digitus.errors import InputError
 from digitus.keypoints.diagnostics.overlay import check_overlay, write_overlay
 from digitus.keypoints.diagnostics.report.collect import report_reserve, write_extras
-from digitus.keypoints.inference.batch import apply
+from digitus.keypoints.inference.batch import apply, filled, in_step_with
 from digitus.keypoints.io.cameras import read_cameras
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.io.predictions import write_predictions
 from digitus.keypoints.runs.folder import Run, claimed, is_finished, open_run
 from digitus.keypoints.runtime.prediction import Prediction
+from digitus.keypoints.tracking.recordings import smoothed
 from digitus.keypoints.training import session
 from digitus.keypoints.training.loop import fit
 from digitus.keypoints.training.preparation import (
@@ -94,19 +95,20 @@ def predict(
     overlay: str | PathLike[str] | None = None,
     overwrite: bool = False,
     robot: str | PathLike[str] | None = None,
+    smooth: bool = False,
 ) -> Prediction:
     """Write a row of points for each sample: the Kaggle submission for the course's layouts, and else a table.
 
     `overlay` shows the points on the frames: as a video (.mp4), a Rerun recording (.rrd), or a folder of pictures.
+    `smooth` filters each recording over time, in both directions, and then the result has `velocity` too.
     """
     if overlay is not None:
         check_overlay(Path(overlay), Path(out), overwrite)
     opened = run if isinstance(run, Run) else open_run(Path(run))
-    dataset = open_dataset(Path(data), "test", robot=robot, kept=opened.robot)
+    dataset = in_step_with(opened, open_dataset(Path(data), "test", robot=robot, kept=opened.robot))
     check_output(Path(out), [dataset.source], overwrite)
-    seen, _ = apply(opened, dataset)
-    keypoints = opened.pipeline.config.keypoints
-    write_predictions(Path(out), dataset, keypoints, seen.points, seen.sigma if uncertainty else None)
+    seen = smoothed(opened, dataset) if smooth else apply(opened, dataset)[0]
+    write_predictions(Path(out), dataset, filled(seen, opened) if dataset.course else seen, uncertainty)
     if overlay is not None:
         write_overlay(Path(overlay), opened, dataset, seen)
     return seen

@@ -10,6 +10,8 @@ from digitus import InputError
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.io.predictions import read_labels, write_predictions
 from digitus.keypoints.preprocess.timeline import timeline
+from digitus.keypoints.runtime.description import Description
+from digitus.keypoints.runtime.prediction import Prediction
 from digitus.outputs import check_output
 
 PICTURE = np.arange(20 * 30, dtype=np.uint16).reshape(20, 30) * 100
@@ -115,7 +117,9 @@ def test_too_many_cameras_or_keypoints_are_refused_by_the_header(tmp_path, suffi
 
 def test_predictions_under_odd_names_are_inert_and_can_be_read_and_replaced(tmp_path):
     dataset = table(tmp_path, 'id,a_rgb,"=a,b_x","=a,b_y","=a,b_z"\n@id,,1,2,3\n-1+1,,4,5,6\n')
-    write_predictions(tmp_path / "out.csv", dataset, dataset.keypoints, dataset.labels, dataset.labels)
+    about, yes = Description(["a"], ["a"], {}, dataset.keypoints, "m", np.ones(1), 1, 1), np.ones((2, 1), bool)
+    seen = Prediction(dataset.labels, dataset.labels, yes, 0 * yes, yes, np.zeros((2, 1, 3, 3)), about)
+    write_predictions(tmp_path / "out.csv", dataset, seen, uncertainty=True)
     assert [line[:9] for line in (tmp_path / "out.csv").read_text().splitlines()] == [
         "id,\"'=a,b",
         "'@id,1.0,",

@@ -1,7 +1,4 @@
-import copy
 import csv
-import hashlib
-import importlib
 import math
 import runpy
 import shutil
@@ -25,7 +22,6 @@ from digitus.keypoints import api
 from digitus.keypoints.diagnostics.checking import trial
 from digitus.keypoints.experiments import demo
 from digitus.keypoints.experiments.scene import FINGERS
-from digitus.keypoints.io.tensors import packed
 from digitus.keypoints.training import design, state
 from digitus.tables import write_csv
 
@@ -64,18 +60,7 @@ def brief_training(monkeypatch):
 
 @pytest.fixture(scope="package")
 def onnx_file(run, tmp_path_factory):
-    """The session's run, exported. Converting is slow, so later exports of the same weights reuse the graph."""
-    module, graphs = importlib.import_module("digitus.keypoints.inference.export"), {}
-    convert = module.convert
-
-    def convert_once(pipeline):
-        key = hashlib.sha256(packed(pipeline.state_dict())).digest()
-        if key not in graphs:
-            graphs[key] = convert(pipeline)
-        return copy.deepcopy(graphs[key])
-
-    with mock.patch.object(module, "convert", convert_once):
-        yield digitus.export(run.folder, tmp_path_factory.mktemp("onnx") / "hand.onnx").path
+    return digitus.export(run.folder, tmp_path_factory.mktemp("onnx") / "hand.onnx").path
 
 
 @pytest.fixture(scope="session")
@@ -121,7 +106,6 @@ def paperwork(scene, tmp_path_factory):
 def desk(paperwork, scene, run, onnx_file, lazydata, brief_training, tmp_path, monkeypatch):
     """Work in a folder with everything that a page may name. `course` comes with `lazydata`."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(ROOT / "examples")
     trained = shutil.copytree(run.folder, tmp_path / "runs" / ".trained")
     links = dict.fromkeys(("DATA", "data", "my-rig"), scene) | dict.fromkeys(("RUN", "runs/hand"), trained)
     for name, target in (links | {path.name: path for path in paperwork.iterdir()}).items():

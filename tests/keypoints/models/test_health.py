@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from digitus.keypoints.geometry.warps import lift
-from digitus.keypoints.models.health import cross_check
+from digitus.keypoints.models.health import compare, vote
 
 
 def observations_of(points):
@@ -19,7 +19,7 @@ def test_a_minority_is_outvoted_and_equal_parties_are_disputed(views, keypoints,
     torch.manual_seed(views * keypoints)
     wrong = torch.tensor(data.draw(st.permutations(range(views)))) < data.draw(st.integers(0, views // 2))
     points = torch.randn(keypoints, 3) + 0.01 * torch.randn(views, keypoints, 3) + wrong[:, None, None]
-    consistency = cross_check(*observations_of(points), torch.ones(1, views, dtype=torch.bool))
+    consistency = vote(compare(*observations_of(points)), torch.ones(1, views, dtype=torch.bool))
     tied = 2 * int(wrong.sum()) == views
     assert consistency.outvoted[0].tolist() == (wrong & (not tied)).tolist()
     assert consistency.disputed[0].tolist() == [tied] * views
@@ -29,12 +29,12 @@ def test_a_minority_is_outvoted_and_equal_parties_are_disputed(views, keypoints,
 def test_a_view_that_is_not_counted_has_no_vote():
     points = torch.zeros(3, 4, 3)
     points[2] = 1
-    consistency = cross_check(*observations_of(points), torch.tensor([[True, True, False]]))
+    consistency = vote(compare(*observations_of(points)), torch.tensor([[True, True, False]]))
     assert not (consistency.outvoted | consistency.disputed).any()
 
 
 def test_one_keypoint_that_a_view_has_missed_is_no_case_against_it():
     points = torch.zeros(3, 4, 3)
     points[2, 0] = 5
-    consistency = cross_check(*observations_of(points), torch.ones(1, 3, dtype=torch.bool))
+    consistency = vote(compare(*observations_of(points)), torch.ones(1, 3, dtype=torch.bool))
     assert not (consistency.outvoted | consistency.disputed).any()

@@ -24,6 +24,7 @@ FINGERS = {  # where each is rooted in the palm, and the direction in which it p
     "thumb": (0.040, -0.025, 0.3),
 }
 LINKS = (0.042, 0.030, 0.026)
+BENDS = (0.0, 0.9)  # the usual angle of a finger's joints lies between these
 BEADS = 5  # spheres along each link
 FINGER_RADIUS, TIP_RADIUS, BALL_RADIUS = 0.0085, 0.0105, 0.016
 CAMERAS = {"top": (0.02, -0.04, 0.46), "left": (-0.30, 0.20, 0.26), "right": (0.34, 0.19, 0.22)}
@@ -43,11 +44,11 @@ def camera_matrix(position: tuple[float, float, float], side: int) -> Tensor:
     return intrinsics @ torch.cat([rotation, -rotation @ eye[:, None]], 1)
 
 
-def pose_fingers(rng: np.random.Generator, count: int) -> Tensor:
+def pose_fingers(rng: np.random.Generator, count: int, bend: tuple[float, float] = BENDS) -> Tensor:
     """Return the centres of the fingers' beads in random poses, (count, fingers, beads, 3). The last is the tip."""
     x, y, heading = np.array(list(FINGERS.values())).T
     heading = (heading + rng.uniform(-0.22, 0.22, (count, len(FINGERS))))[..., None]
-    bends = rng.uniform(0, 0.9, (count, len(FINGERS), 1)) + rng.uniform(-0.25, 0.25, (count, len(FINGERS), len(LINKS)))
+    bends = rng.uniform(*bend, (count, len(FINGERS), 1)) + rng.uniform(-0.25, 0.25, (count, len(FINGERS), len(LINKS)))
     pitch = bends.cumsum(-1)
     directions = np.stack([np.cos(heading) * np.cos(pitch), np.sin(heading) * np.cos(pitch), np.sin(pitch)], -1)
     strides = np.repeat(directions * np.array(LINKS)[:, None] / BEADS, BEADS, axis=2)

@@ -3,10 +3,9 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 type Vector = tuple[float, float, float]
 
@@ -27,21 +26,30 @@ class Joint:
 
     def transform(self, driver: np.ndarray) -> np.ndarray:
         """Return the child's poses (..., 4, 4) in the parent's frame."""
-        value = (self.multiplier * driver + self.offset)[..., None]
-        pose = np.tile(self.origin, (*driver.shape, 1, 1))
+        if self.kind == "fixed":
+            return np.broadcast_to(self.origin, (*driver.shape, 4, 4))
+        value, (once, twice) = (self.multiplier * driver + self.offset)[..., None, None], self.generators
         if self.kind == "prismatic":
-            pose[..., :3, 3] += value * (self.origin[:3, :3] @ self.axis)
-        if self.kind == "revolute":  # Rodrigues' formula
-            cross, value = np.cross(np.eye(3), self.axis), value[..., None]
-            once = self.origin[:3, :3] @ cross
-            pose[..., :3, :3] += np.sin(value) * once + (1 - np.cos(value)) * (once @ cross)
-        return pose
+            return np.asarray(self.origin + value * once)
+        return np.asarray(self.origin + np.sin(value) * once + (1 - np.cos(value)) * twice)  # Rodrigues' formula
+
+    @functools.cached_property
+    def generators(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first and second derivatives of the child's pose (4, 4), where the joint's value is 0."""
+        twist = np.zeros((4, 4))
+        if self.kind == "prismatic":
+            twist[:3, 3] = self.axis
+        else:
+            twist[:3, :3] = np.cross(np.eye(3), self.axis)
+        return self.origin @ twist, self.origin @ twist @ twist
 
     @functools.cached_property
     def origin(self) -> np.ndarray:
         """The child's pose (4, 4) where the joint's value is 0."""
         pose = np.eye(4)
-        pose[:3, :3], pose[:3, 3] = Rotation.from_euler("xyz", self.rpy).as_matrix(), self.xyz
+        for cross, angle in zip(np.cross(np.eye(3), np.eye(3)[:, None]), self.rpy, strict=True):
+            pose[:3, :3] = (np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross) @ pose[:3, :3]
+        pose[:3, 3] = self.xyz
         return pose
 
 
@@ -71,6 +79,20 @@ class Robot:
     limits: tuple[tuple[float, float] | None, ...]  # of those; None for a joint that turns freely
     keypoints: tuple[Keypoint, ...]
     encoders: tuple[Encoder, ...] = ()  # of `joints`
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> Robot:
+        """Undo `dataclasses.asdict`, and JSON's lists."""
+
+        def each[T](kind: type[T], key: str) -> tuple[T, ...]:
+            return tuple(
+                kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()})
+                for entry in stored[key]
+            )
+
+        limits = tuple(ends and tuple(ends) for ends in stored["limits"])
+        parts = each(Keypoint, "keypoints"), each(Encoder, "encoders")
+        return Robot(each(Joint, "tree"), stored["base"], tuple(stored["joints"]), limits, *parts)
 
     @functools.cached_property
     def links(self) -> list[str]:

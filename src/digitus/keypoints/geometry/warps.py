@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,12 @@ from torch.nn import functional as F
 
 NEAREST = 0.05  # the least projective depth; cameras are scaled to give 1 at the labels' centre
 
-T = TypeVar("T")
+TRACING = ContextVar("tracing", default=False)
+
+
+def exporting() -> bool:
+    """Tell whether this call is being turned into a graph, which cannot branch on values or hold bytes."""
+    return TRACING.get() or torch.compiler.is_exporting()
 
 
 def constant[T](make: Callable[..., T]) -> Callable[..., T]:
@@ -20,7 +26,7 @@ def constant[T](make: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(make)
     def get(*arguments: Any) -> T:
-        return (make if torch.compiler.is_exporting() else kept)(*arguments)
+        return (make if exporting() else kept)(*arguments)
 
     return get
 

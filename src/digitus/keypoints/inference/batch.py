@@ -1,7 +1,7 @@
 """A run applied to a data set, and `evaluate`, which scores that."""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -10,7 +10,9 @@ import torch
 
 from digitus import progress
 from digitus.errors import InputError
+from digitus.keypoints.calibration.handover import in_step
 from digitus.keypoints.geometry.metrics import Score, score
+from digitus.keypoints.inference.description import describe
 from digitus.keypoints.io.dataset import Dataset, find_name, match_names
 from digitus.keypoints.io.labels import placeholders
 from digitus.keypoints.io.layouts import open_dataset
@@ -20,8 +22,10 @@ from digitus.keypoints.preprocess.decoding import decoder
 from digitus.keypoints.preprocess.schedule import in_order
 from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run, open_run
+from digitus.keypoints.runtime.description import Description
 from digitus.keypoints.runtime.faults import explain
-from digitus.keypoints.runtime.prediction import Prediction
+from digitus.keypoints.runtime.frames import fingerprint
+from digitus.keypoints.runtime.prediction import Measurement, Prediction
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +44,7 @@ def evaluate(
 ) -> Evaluation:
     """Score a run against the data's own labels, or those of a file in the format of predictions."""
     opened = run if isinstance(run, Run) else open_run(Path(run))
-    dataset = open_dataset(Path(data), "test", robot=robot, kept=opened.robot)
+    dataset = in_step_with(opened, open_dataset(Path(data), "test", robot=robot, kept=opened.robot))
     keypoints = opened.pipeline.config.keypoints
     if labels is not None:
         truth = read_labels(Path(labels), dataset.ids, keypoints)
@@ -69,29 +73,63 @@ def evaluate(
     return Evaluation(**asdict(score(seen.points, truth, opened.label_unit)), scored="data", trained_on=trained_on)
 
 
+def in_step_with(run: Run, dataset: Dataset) -> Dataset:
+    """Pair a recording's frames and labels by the cameras' delays that the run measured, and say so."""
+    dataset = in_step(dataset, run.calibration)
+    if delays := [
+        f"{name!r} by {1000 * seconds:.0f} ms" for name, seconds in dataset.delays.items() if abs(seconds) >= 0.001
+    ]:
+        log.info(f"The cameras are taken to be as late as in training, and are put in step: {', '.join(delays)}.")
+    return dataset
+
+
 def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
     """Return the prediction for every sample, and the samples' digests."""
+    about, (seen, digests, _) = describe(run), measure_rows(run, dataset, np.arange(len(dataset)))
+    warn_of_faults(seen, about)
+    return Prediction.of(seen, about), digests
+
+
+def measure_rows(
+    run: Run, dataset: Dataset, rows: np.ndarray, barred: np.ndarray | None = None
+) -> tuple[Measurement, np.ndarray, np.ndarray]:
+    """Return the model's outputs for some ascending rows, their digests, and each view's fingerprint.
+
+    The cameras that are `barred` (N, V) in a row of the data set are not used there.
+    """
     for camera in dataset.cameras:
         find_name(camera, run.pipeline.config.cameras, dataset.source)
     decode = decoder(dataset, run.pipeline.preprocessor)
     fold(run.pipeline)
 
-    def work(rows: np.ndarray) -> list[np.ndarray]:
-        part = decode(rows)
+    def work(some: np.ndarray) -> list[np.ndarray]:
+        part = decode(some)
         with torch.inference_mode():
-            return [
-                *(tensor.numpy() for tensor in run.pipeline.predict(part.pictures, part.present)[:-1]),
-                part.digests,
-                rows,
-            ]
+            seen = run.pipeline.predict(
+                part.pictures, part.present, None if barred is None else ~torch.tensor(barred[some])
+            )
+        prints = [list(map(fingerprint, sample)) for sample in part.pictures.numpy()]
+        return [*(tensor.numpy() for tensor in seen), part.digests, np.where(part.present, prints, -1), some]
 
     parts, done = [], 0
-    for part in in_order(work, dataset, np.arange(len(dataset))):
+    for part in in_order(work, dataset, rows):
         parts.append(part)
         done += len(part[0])
-        progress.report("Predicting", done / len(dataset))
-    *columns, rows = map(np.concatenate, zip(*parts, strict=True))
-    points, sigma, used, faults, ok, covariance, digests = (column[np.argsort(rows)] for column in columns)
-    for message, count in explain(faults, used, [view.name for view in run.pipeline.config.views]):
-        log.warning(f"In {count} of {len(dataset)} samples: {message}")
-    return Prediction(points, sigma, used, faults, ok, covariance), digests
+        progress.report("Predicting", done / len(rows))
+    *columns, order = map(np.concatenate, zip(*parts, strict=True))
+    *outputs, digests, prints = (column[np.argsort(order)] for column in columns)
+    return Measurement(*outputs), digests, prints
+
+
+def filled(seen: Prediction, run: Run) -> Prediction:
+    """Give the samples that have no frames the training mean, and the labels' spread as sigma."""
+    pipeline, empty = run.pipeline, np.isnan(seen.points)
+    mean, spread = pipeline.label_mean * pipeline.scale + pipeline.centre, pipeline.label_spread * pipeline.scale
+    return replace(
+        seen, points=np.where(empty, mean.numpy(), seen.points), sigma=np.where(empty, spread.numpy(), seen.sigma)
+    )
+
+
+def warn_of_faults(seen: Measurement, about: Description) -> None:
+    for message, count in explain(seen.faults, seen.used, about.cameras):
+        log.warning(f"In {count} of {len(seen.used)} samples: {message}")

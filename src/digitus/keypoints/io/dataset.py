@@ -11,8 +11,9 @@ import numpy as np
 from digitus.errors import InputError
 from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.kinematics import Robot
-from digitus.keypoints.io.paths import fold
 from digitus.keypoints.io.recording import Recording
+from digitus.keypoints.runtime.names import find_name as find_name
+from digitus.keypoints.runtime.names import fold
 
 MAX_CAMERAS = 32
 MAX_KEYPOINTS = 256
@@ -97,16 +98,6 @@ def require_distinct(ids: Sequence[str], source: Path, lines: Sequence[int] = ()
         if (first := firsts.setdefault(name, row)) != row:
             where = f", in rows {lines[first]} and {lines[row]}" if lines else ""
             raise InputError(f"{source} has the id {name!r} more than once{where}. Give each sample an id of its own.")
-
-
-def find_name(name: object, cameras: Sequence[str], asker: object) -> int:
-    """Return a camera's place, in any letter case."""
-    folded = [fold(camera) for camera in cameras]
-    if fold(str(name)) not in folded:
-        raise InputError(
-            f"{asker} has a camera {name!r}, which is not among {list(cameras)}. They are matched by name."
-        )
-    return folded.index(fold(str(name)))
 
 
 def match_names(wanted: Sequence[str], offered: Sequence[str], kind: str, source: object) -> list[int]:

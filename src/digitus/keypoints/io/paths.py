@@ -3,9 +3,10 @@
 import logging
 import os
 import re
-import unicodedata
 from contextlib import suppress
 from pathlib import Path
+
+from digitus.keypoints.runtime.names import fold as fold
 
 ON_WINDOWS = re.compile(r"[A-Za-z]:/|//")
 
@@ -56,10 +57,6 @@ class Folder:
         """List the entries called `<number><suffix>`, less the suffix, passing over the likes of `.DS_Store`."""
         stems = (name.lower().removesuffix(suffix) for name in self.names if name.lower().endswith(suffix))
         return sorted({stem for stem in stems if stem.isdecimal()}, key=lambda stem: (int(stem), stem))
-
-
-def fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()  # macOS stores accents apart from their letters
 
 
 def moved_root(cell: str, beside: Folder) -> str:

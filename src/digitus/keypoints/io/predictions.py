@@ -6,30 +6,55 @@ from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from digitus.errors import InputError
 from digitus.keypoints.io.dataset import Dataset, match_names
 from digitus.keypoints.io.table import AXES, read_ids, read_points
+from digitus.keypoints.runtime.prediction import Prediction
 from digitus.outputs import note_written
 from digitus.tables import read_rows, write_csv
 
 COURSE_COLUMN = re.compile(r"finger_pos_(\d+)", re.IGNORECASE)
 
 
-def write_predictions(
-    path: Path, dataset: Dataset, keypoints: Sequence[str], points: np.ndarray, sigma: np.ndarray | None
-) -> None:
+def write_predictions(path: Path, dataset: Dataset, seen: Prediction, uncertainty: bool = False) -> None:
+    """A table leaves empty what was not measured. The course's submission has a number in every cell."""
+    keypoints = seen.about.keypoints
     if dataset.course:
-        columns = [f"FINGER_POS_{number + 1}" for number in range(3 * len(keypoints))]
+        names = [f"FINGER_POS_{number + 1}" for number in range(3 * len(keypoints))]
     else:
-        columns = [f"{name}_{axis}" for name in keypoints for axis in AXES]
-    values = points.reshape(len(points), -1)
-    if sigma is not None:
-        columns += [f"{column}_sigma" for column in columns]
-        values = np.hstack([values, sigma.reshape(len(sigma), -1)])
-    rows = ([name, *row] for name, row in zip(dataset.ids, values, strict=True))
-    write_csv(path, ["ID" if dataset.course else "id", *columns], rows)
+        names = [f"{name}_{axis}" for name in keypoints for axis in AXES]
+    shown = np.where(seen.measured[..., None] | dataset.course, 0, np.nan).astype(np.float32)
+    columns = named(names, seen.points + shown)
+    if uncertainty:
+        columns |= named([f"{name}_sigma" for name in names], seen.sigma + shown)
+    if not dataset.course and (posture := seen.posture):
+        columns |= named([f"{joint}_angle" for joint in posture.robot.joints], posture.angles.astype(np.float32))
+        columns |= named(
+            [f"{name}_q{axis}" for name in keypoints for axis in "xyzw"], quaternions(posture.orientations)
+        )
+        if uncertainty:
+            columns |= named(
+                [f"{joint}_angle_sigma" for joint in posture.robot.joints], posture.sigma.astype(np.float32)
+            )
+    if uncertainty:
+        columns |= named([f"{name}_ok" for name in keypoints], seen.ok.astype(int))
+        columns |= named([f"{camera}_faults" for camera in seen.about.cameras], seen.faults)
+    write_csv(path, ["ID" if dataset.course else "id", *columns], zip(dataset.ids, *columns.values(), strict=True))
     note_written(path)
+
+
+def named(names: Sequence[str], values: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(zip(names, values.reshape(len(values), -1).T, strict=True))
+
+
+def quaternions(rotations: np.ndarray) -> np.ndarray:
+    """Return x, y, z and w of rotations (..., 3, 3), with NaN for NaN."""
+    known, values = np.isfinite(rotations).all((-1, -2)), np.full((*rotations.shape[:-2], 4), np.nan, np.float32)
+    if known.any():
+        values[known] = Rotation.from_matrix(rotations[known]).as_quat(canonical=True)
+    return values
 
 
 def read_labels(path: Path, ids: Sequence[str], keypoints: Sequence[str]) -> np.ndarray:

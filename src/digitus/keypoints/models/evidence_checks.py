@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from digitus.keypoints.models.health import Consistency, cross_check, disagreement_limit
+from digitus.keypoints.geometry.triangulation import distances
+from digitus.keypoints.models.health import HEALTH, Consistency, Inspection, compare, disagreement_limit, vote
 from digitus.keypoints.models.network import Evidence
 from digitus.keypoints.runtime.faults import Fault
 
@@ -14,7 +15,9 @@ from digitus.keypoints.runtime.faults import Fault
 @dataclass(frozen=True)
 class Judgement:
     used: Tensor  # (B, V)
-    faults: Tensor  # (B, V), sums of `Fault`
+    strange: Tensor  # (B, V): what the view shows is not the scene of training
+    faults: Tensor  # (B, V), sums of the `Fault`s of disagreement
+    evidence: Evidence
     votes: Consistency | None
     novelty: Tensor  # (B, V)
 
@@ -23,25 +26,39 @@ class EvidenceChecks(nn.Module):
     """Until it is fitted, it finds no fault."""
 
     disagreement_limit: Tensor
+    vaguest: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, views: int) -> None:
         super().__init__()
         self.register_buffer("disagreement_limit", torch.tensor(1e9))
+        self.register_buffer("vaguest", torch.full((views,), -1e9))  # mean log sigma of a view that sees the keypoints
 
-    def forward(self, evidence: Evidence, present: Tensor) -> Judgement:
+    def forward(self, evidence: Evidence, present: Tensor, inspection: Inspection, allowed: Tensor | None) -> Judgement:
+        """A view whose background has changed is believed if it is sure of the keypoints, and is in its place.
+
+        Its depth can show that, and so can two other views that confirm its points.
+        """
         novelty = 0.0 * present if evidence.novelty is None else evidence.novelty * present
-        used, faults, votes = present & (novelty <= 1), (novelty > 1) * int(Fault.STRANGE), None
-        if (seen := evidence.observations) is not None and evidence.comparable is not None:
-            votes = cross_check(seen.planes, seen.log_sigma, used & evidence.comparable, self.disagreement_limit)
-            used = used & ~votes.outvoted
-            faults = faults + votes.outvoted * int(Fault.OUTVOTED) + votes.disputed * int(Fault.DISPUTED)
-        return Judgement(used, faults, votes, novelty)
+        strange = present & ((novelty > 1) | inspection.unfamiliar)
+        allowed = present if allowed is None else present & allowed
+        if (seen := evidence.observations) is None or evidence.comparable is None:
+            return Judgement(allowed & ~strange, strange, 0 * strange, evidence, None, novelty)
+        pairs = compare(seen.planes, seen.log_sigma)
+        sure = present & evidence.comparable & (novelty <= 1) & (seen.log_sigma.mean((2, 3)) < self.vaguest)
+        confirmed = (sure[:, None] & (pairs.disagreement <= self.disagreement_limit)).sum(-1) > 2  # with itself
+        strange = strange & ~(sure & (confirmed | ~inspection.unplaced))
+        votes = vote(pairs, allowed & ~strange & evidence.comparable, self.disagreement_limit)
+        faults = votes.outvoted * int(Fault.OUTVOTED) + votes.disputed * int(Fault.DISPUTED)
+        return Judgement(allowed & ~strange & ~votes.outvoted, strange, faults, evidence, votes, novelty)
 
     def least_sigma(self, judgement: Judgement, points: Tensor) -> Tensor:
         """Return the least sigma (B, K, 3) that the doubts about the views leave to the fused points."""
         least = ((2 * judgement.novelty - 1).clamp(min=0) * judgement.used).amax(1)[:, None, None].expand_as(points)
-        if (votes := judgement.votes) is None:
+        if (votes := judgement.votes) is None or (seen := judgement.evidence.observations) is None:
             return least
+        # One sample cannot tell a minority that is wrong from a majority that is frozen.
+        dissent = (distances(seen.planes, points).abs() / HEALTH.dissent_sigmas - seen.log_sigma.exp()).amax(-1)
+        least = least.maximum((dissent * votes.outvoted[..., None]).amax(1)[..., None])
         return least.maximum((votes.points - points[:, None]).abs().where(votes.disputed[..., None, None], 0).amax(1))
 
     def fit(self, batches: Sequence[Evidence], present: Tensor) -> None:
@@ -49,3 +66,5 @@ class EvidenceChecks(nn.Module):
         if seen and (comparable := batches[0].comparable) is not None:
             planes, log_sigma = torch.cat([one.planes for one in seen]), torch.cat([one.log_sigma for one in seen])
             self.disagreement_limit.fill_(disagreement_limit(planes, log_sigma, present & comparable))
+            vagueness = log_sigma.mean((2, 3)).where(present, torch.nan)
+            self.vaguest = (vagueness.nanquantile(0.98, dim=0) + HEALTH.vagueness_margin).nan_to_num(-1e9)

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from digitus.errors import InputError
 from digitus.keypoints.calibration.pinhole import Pinhole, fit_pinhole, raw_projection
-from digitus.keypoints.geometry.warps import lift
+from digitus.keypoints.geometry.warps import lift, project
 from digitus.keypoints.models.evidence_checks import EvidenceChecks
-from digitus.keypoints.models.health import PictureChecks
+from digitus.keypoints.models.health import HEALTH, Inspection, PictureChecks, has
 from digitus.keypoints.models.lifter import Lifter
 from digitus.keypoints.models.network import Evidence, Network
 from digitus.keypoints.models.regressor import Regressor, channels_of, small_cnn
@@ -23,7 +23,7 @@ from digitus.keypoints.models.trunks import backbone
 from digitus.keypoints.models.voter import Voter, VoterArchitecture
 from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.samples import Samples
-from digitus.keypoints.preprocess.stabilisation import Stabiliser, camera_motion
+from digitus.keypoints.preprocess.stabilisation import Stabiliser
 from digitus.keypoints.preprocess.view import View
 from digitus.keypoints.runtime.faults import Fault
 
@@ -31,7 +31,9 @@ AUTO, VOTER, TRIANGULATOR, LIFTER = "auto", "voter", "triangulator", "lifter"
 SMALL, OWN = "small", "own"  # any other model is one of timm's
 GEOMETRIC = AUTO, VOTER, TRIANGULATOR  # the models that can be asked for, and that use cameras
 CLASH = 0.6  # of the least distance between two keypoints in training, which only a mistake comes under
-UNFITTED_SIGMA = 0.25  # of a keypoint's spread: the most that is ok, in a run that measured no limit
+SIGMA_MARGIN = 2  # a point is ok up to this many times the sigma that 98% of the held-out ones stay under,
+VAGUEST_SIGMA = 0.9  # but never past this share of its spread,
+UNFITTED_SIGMA = 0.25  # or past this one in a run that measured no limit
 STILL = 2**-13  # the spread that is given to a coordinate which never moved in training
 
 
@@ -55,7 +57,6 @@ class PipelineOutput(NamedTuple):
     sigma: Tensor  # (B, K, 3)
     used: Tensor  # (B, V) bool
     faults: Tensor  # (B, V), sums of `Fault`
-    ok: Tensor  # (B, K) bool: some view was used, and sigma is at most the run's `max_sigma`
     covariance: Tensor  # (B, K, 3, 3), with the squares of sigma on its diagonal
     planes: Tensor  # (B, V, K, R, 4), each view's own: `plane · lift(point)` is a miss in sigmas. Zeros if it has none
 
@@ -91,7 +92,7 @@ class Pipeline(nn.Module):
         self.stabiliser = (stabiliser or Stabiliser(sizes, config.sessions)) if config.stabilised else None
         self.picture_checks = picture_checks or PictureChecks(config.views, self.preprocessor.sizes)
         self.network = build_network(config, rig or Rig(self.preprocessor.sizes), module, pretrained)
-        self.evidence_checks = EvidenceChecks()
+        self.evidence_checks = EvidenceChecks(len(config.views))
         self.register_buffer("centre", torch.zeros(3))
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("sigma_scale", torch.ones(()))  # measured on the held-out frames
@@ -103,9 +104,10 @@ class Pipeline(nn.Module):
 
     def allow_for_unfitted(self, weights: dict[str, Tensor], *_: object) -> None:
         """Leave blank the checks that a stored run did not fit, so that they find nothing."""
-        for name, blank in self.evidence_checks.state_dict(prefix="evidence_checks.").items():
-            weights.setdefault(name, blank)
-        weights.setdefault("max_sigma", UNFITTED_SIGMA * weights["label_spread"].amax(1))
+        for part in ("picture_checks", "evidence_checks"):
+            for name, blank in self.get_submodule(part).state_dict(prefix=f"{part}.").items():
+                weights.setdefault(name, blank)
+        weights.setdefault("max_sigma", most_sigma(weights["label_spread"], UNFITTED_SIGMA))
 
     def fit_labels(self, samples: Samples) -> None:
         """Note from the training labels where the keypoints go, and how near each two can come."""
@@ -148,39 +150,49 @@ class Pipeline(nn.Module):
         factor = widening(((output.points - labels).abs() / output.sigma)[ordinary])
         self.sigma_scale *= factor
         widened = torch.where(ordinary, factor, 1)
-        sigma, seeing = output.sigma * widened, output.used.any(1)
-        if seeing.any():
-            self.max_sigma.fill_(sigma[seeing].amax(-1).quantile(0.99) / self.scale)
+        sigma, sound = output.sigma * widened, output.used.any(1) & ~output.faults.any(1)
+        usual = sigma[sound].amax(-1).quantile(0.98) / self.scale if sound.any() else torch.inf
+        self.max_sigma = most_sigma(self.label_spread, VAGUEST_SIGMA).clamp(max=SIGMA_MARGIN * usual + STILL)
         covariance = output.covariance * widened[..., None] * widened[..., None, :]
-        return output._replace(sigma=sigma, covariance=covariance, ok=self.is_ok(sigma / self.scale, output.used))
-
-    def is_ok(self, sigma: Tensor, used: Tensor) -> Tensor:
-        return used.any(1, keepdim=True) & (sigma.amax(-1) <= self.max_sigma)
+        return output._replace(sigma=sigma, covariance=covariance)
 
     def predict(self, pictures: Tensor, present: Tensor, allowed: Tensor | None = None) -> PipelineOutput:
         """Carry on from the preprocessor's pictures. A view that is not `allowed` is checked, and never used."""
-        motion, match = camera_motion(self.stabiliser, pictures)
-        pictures, faults = self.picture_checks(pictures, match)
-        faults = faults * present
-        sound = present & ~self.picture_checks.fatal(faults)
-        evidence = self.network.observe(pictures, motion, sound)
-        verdict = self.evidence_checks(evidence, sound if allowed is None else sound & allowed)
-        used, faults = verdict.used, faults + verdict.faults
+        inspection = self.picture_checks(pictures, self.stabiliser)
+        sound = present & ~self.picture_checks.fatal(inspection.faults)
+        evidence = self.network.observe(inspection.pictures, inspection.motion, sound)
+        judgement = self.evidence_checks(evidence, sound, inspection, allowed)
+        strange = judgement.strange | has(inspection.faults, Fault.STRANGE)
+        used, slide = judgement.used, self.slide(inspection) * (present & ~strange)
+        faults = torch.where(
+            strange, inspection.faults - inspection.faults % 16 + int(Fault.STRANGE), inspection.faults
+        )
+        faults = faults * present + judgement.faults + (slide > HEALTH.least_slide) * int(Fault.MOVED)
         found = self.network.locate(evidence, used)
         points, own_sigma = found.mean, found.log_sigma.exp() * self.sigma_scale
-        sigma = torch.maximum(own_sigma, self.evidence_checks.least_sigma(verdict, points))
+        sigma = torch.maximum(own_sigma, self.evidence_checks.least_sigma(judgement, points))
+        sigma = torch.maximum(sigma, HEALTH.slide_sigma * (slide * used).amax(1)[:, None, None])
         clashing = ((points[:, None] - points[:, :, None]).square().sum(-1) < self.least_apart.square()).any(-1, True)
         sigma = torch.maximum(sigma, clashing * self.label_spread)  # one of the two was mistaken for the other
         if not self.network.allows_for_gaps:
-            lacking = (~used | (faults >= Fault.DEPTH)).any(1)[:, None, None]
+            lacking = (~used | has(faults, Fault.DEPTH)).any(1)[:, None, None]
             sigma = torch.maximum(sigma, lacking * self.label_spread)
         seeing = used.any(1)[:, None, None] & (self.label_spread != STILL)
         points, sigma = torch.where(seeing, points, self.label_mean), torch.where(seeing, sigma, self.label_spread)
         covariance = covariance_of(sigma, own_sigma * seeing, found.correlation) * self.scale.square()
         empty = torch.where(present.any(1), 0.0, torch.nan)[:, None, None]
-        points, ok = points * self.scale + self.centre + empty, self.is_ok(sigma, used)
-        planes = self.planes_of(evidence, sound)
-        return PipelineOutput(points, sigma * self.scale + empty, used, faults, ok, covariance, planes)
+        points = points * self.scale + self.centre + empty
+        planes = self.planes_of(evidence, sound & ~strange)
+        return PipelineOutput(points, sigma * self.scale + empty, used, faults, covariance, planes)
+
+    def slide(self, inspection: Inspection) -> Tensor:
+        """Return how far each camera (B, V) may have slid: as far as its picture shifted, unless it only turned."""
+        rig = self.network.rig
+        centres = rig.windows[:, None, :2, 2]
+        sessions = self.stabiliser.offsets if self.stabiliser and self.stabiliser.later else None
+        usual = centres[None] if sessions is None else project(sessions, centres)
+        shift = (project(inspection.motion, centres)[:, None] - usual)[..., 0, :].norm(dim=-1).amin(1)
+        return inspection.parallax * shift / rig.pixels_per_unit()
 
     def planes_of(self, evidence: Evidence, sound: Tensor) -> Tensor:
         """Return the observations of the views that are `sound` (B, V), over their sigma and in the labels' frame."""
@@ -189,6 +201,10 @@ class Pipeline(nn.Module):
         weights = (-evidence.observations.log_sigma).exp() * (sound & evidence.comparable)[..., None, None]
         to_scaled = torch.cat([torch.eye(3, device=sound.device), -self.centre[:, None]], 1) / self.scale
         return (evidence.observations.planes * weights[..., None]) @ torch.cat([to_scaled, lift(0 * self.centre)[None]])
+
+
+def most_sigma(spread: Tensor, share: float) -> Tensor:
+    return (share * spread.amax(1)).clamp(min=STILL)
 
 
 def covariance_of(sigma: Tensor, own_sigma: Tensor, correlation: Tensor | None) -> Tensor:

@@ -46,6 +46,12 @@ class Rig(nn.Module):
         self.register_buffer("deviation", torch.ones(views, 4))
         self.register_buffer("radius", torch.ones(()))  # half the side of a patch, in space
 
+    def pixels_per_unit(self) -> Tensor:
+        """Return each view's magnification (V,) at the labels' centre. With no camera, its window spans four units."""
+        to_pixels = self.windows @ self.projections.detach()
+        known = (to_pixels[:, :2, :3] - to_pixels[:, :2, 3:] * to_pixels[:, 2:, :3]).norm(dim=2).mean(1)
+        return torch.where(self.found, known, self.windows[:, 0, 0] / 2)
+
 
 def fit_rig(
     samples: Samples, found: FoundCameras, windows: Sequence[Tensor | None], as_input: Callable[[Tensor], Tensor]
@@ -75,9 +81,7 @@ def fit_rig(
         deviation, rig.mean[view] = torch.std_mean(as_input(values).view(-1, 4), 0)
         rig.deviation[view] = deviation.clamp(min=0.25)
     if rig.found.any():
-        to_pixels = (rig.windows @ rig.projections.data)[rig.found]
-        pixels_per_unit = (to_pixels[:, :2, :3] - to_pixels[:, :2, 3:] * to_pixels[:, 2:, :3]).norm(dim=2).mean(1)
-        rig.radius.copy_(PATCH_PIXELS / pixels_per_unit.median())
+        rig.radius.copy_(PATCH_PIXELS / rig.pixels_per_unit()[rig.found].median())
     return rig
 
 

@@ -20,6 +20,7 @@ from digitus.keypoints.models.health import OutOfDistribution
 from digitus.keypoints.models.layers import Head, conv, full_precision
 from digitus.keypoints.models.network import Evidence, Losses, Network, Observations, Points, bounded, laplace, penalty
 from digitus.keypoints.models.rig import Rig
+from digitus.keypoints.models.scenery import with_other_scenery
 from digitus.keypoints.models.transforms import (
     Transforms,
     as_images,
@@ -375,6 +376,7 @@ class Triangulator(Network):
 
     def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Losses:
         """Every stage is trained on its own error, and through the stages that follow it."""
+        pictures = with_other_scenery(pictures)
         seen = self.heatmaps(self.rig, pictures, motion, present)
         known, labels, counted = labels[..., 0].isfinite(), labels.nan_to_num(), present & self.rig.found
 

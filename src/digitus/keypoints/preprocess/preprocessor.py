@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from digitus.errors import InputError
+from digitus.keypoints.geometry.warps import exporting
 from digitus.keypoints.io.dataset import Frame
 from digitus.keypoints.preprocess.view import View
 
@@ -35,7 +36,7 @@ class Preprocessor(nn.Module):
         """
         pictures = []
         # The axis is that of the channels in memory: ONNX reads whole planes.
-        axis, dtype = (1, torch.float32) if torch.compiler.is_exporting() else (3, torch.uint8)
+        axis, dtype = (1, torch.float32) if exporting() else (3, torch.uint8)
         for view, colour, distance in zip(self.views, rgb, depth, strict=True):
             channels = [] if colour is None else [*shrunk(colour, view).unbind(1)]
             inverse_depth = (
@@ -54,7 +55,7 @@ def shrunk(colour: Tensor, view: View) -> Tensor:
     if view.crop:
         top, left, rows, columns = view.crop
         colour = colour[:, top : top + rows, left : left + columns]
-    if view.shrink > 1 and colour.is_cpu and colour.dtype == torch.uint8 and not torch.compiler.is_exporting():
+    if view.shrink > 1 and colour.is_cpu and colour.dtype == torch.uint8 and not exporting():
         return torch.from_numpy(np.stack([block_means(frame, view) for frame in colour.numpy()])).permute(0, 3, 1, 2)
     planes = colour.flatten(1, 2).mT.unflatten(2, colour.shape[1:3])  # of a permute, onnxruntime makes slow slices
     if view.shrink == 1:

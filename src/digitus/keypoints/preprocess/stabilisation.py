@@ -137,9 +137,12 @@ class Stabiliser(nn.Module):
         self.register_buffer("enabled", torch.zeros(len(sizes), dtype=torch.bool))
         self.register_buffer("pattern", torch.zeros(len(sizes), self.height // 8, self.width // 8))
 
-    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        """Return homographies (B, V, 3, 3) for pictures (B, V, H, W, 4), and how well each shows its background."""
-        textures = self.textures(pictures)
+    def forward(self, pictures: Tensor, gain: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return homographies (B, V, 3, 3) for pictures (B, V, H, W, 4), and how well each shows its background.
+
+        `gain` (B, V) brightens pictures that are darker than those of training.
+        """
+        textures = self.textures(pictures, gain)
         if not self.later:
             return self.follow(*textures)[:2]
         motion, match, fit = map(torch.stack, zip(*(one.follow(*textures) for one in self.sessions()), strict=True))
@@ -157,9 +160,10 @@ class Stabiliser(nn.Module):
         fit = match - MOVING_COST * (motion[..., 2].abs() + motion[..., 5].abs())
         return self.frame @ homography(motion) @ self.unframe, match * self.enabled, fit
 
-    def textures(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+    def textures(self, pictures: Tensor, gain: Tensor | None = None) -> tuple[Tensor, Tensor]:
         planes = as_planes(pictures)
-        summed = (self.colours.expand(len(planes), 1, 4) @ planes.flatten(2)).view(-1, *planes.shape[2:])
+        colours = self.colours.expand(len(planes), 1, 4) if gain is None else self.colours * gain.reshape(-1, 1, 1)
+        summed = (colours @ planes.flatten(2)).view(-1, *planes.shape[2:])
         rows = summed[:, 0 : self.height : 2, : self.width] + summed[:, 1 : self.height : 2, : self.width]
         grey = (rows.reshape(-1, 8) @ self.pairs + 24).log().view(*pictures.shape[:2], self.height // 2, -1)
         return self.coarse.texture(grey), self.fine.texture(grey)
@@ -212,12 +216,12 @@ class Stabiliser(nn.Module):
         return coarse, fine, torch.where(present, 0, torch.nan)[..., None, None]
 
 
-def camera_motion(stabiliser: Stabiliser | None, pictures: Tensor) -> tuple[Tensor, Tensor]:
+def camera_motion(stabiliser: Stabiliser | None, pictures: Tensor, gain: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Return each picture's motion (B, V, 3, 3) and its match with the background (B, V), which need a stabiliser."""
     if stabiliser is None:
         still = torch.eye(3, device=pictures.device).expand(*pictures.shape[:2], 3, 3)
         return still, torch.zeros_like(still[..., 0, 0])
-    return stabiliser.forward(pictures)
+    return stabiliser.forward(pictures, gain)
 
 
 def homography(motion: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import tomli_w
 import torch
@@ -55,6 +56,7 @@ class Run:
     delay: Delay | None = None  # of the training labels, which were corrected for it
     robot: Robot | None = None  # whose joints gave the labels
     calibration: Calibration | None = None  # of the cameras, if their uncertainty was measured
+    postures: np.ndarray | None = None  # (P, J), the robot's joint angles from all over the training data
 
     def examples(self) -> list[list[Frame]]:
         """Return a few samples of the training data, as frames that give the pictures which the model saw."""
@@ -193,6 +195,7 @@ def save_run(
         "plan": plan,
         "config": asdict(run.pipeline.config),
         "robot": run.robot and asdict(run.robot),
+        "postures": None if run.postures is None else run.postures.round(5).tolist(),
         "calibration": run.calibration and run.calibration.to_dict(),
     }
     with ExitStack() as stack:
@@ -229,9 +232,11 @@ def open_run(folder: Path, module: nn.Module | None = None) -> Run:
             pipeline = Pipeline(TypeAdapter(ModelConfig).validate_python(description["config"]), module)
         held_out = description["held_out"] and Score(**description["held_out"])
         delay = Delay(**description["delay"]) if description.get("delay") else None
-        robot = TypeAdapter(Robot).validate_python(description["robot"]) if description.get("robot") else None
+        robot = Robot.from_dict(description["robot"]) if description.get("robot") else None
         calibration = Calibration.from_dict(description["calibration"]) if description.get("calibration") else None
-        run = Run(folder, pipeline, description["label_unit"], held_out, description["data"], delay, robot, calibration)
+        postures = np.array(description["postures"]) if description.get("postures") else None
+        unit, data = description["label_unit"], description["data"]
+        run = Run(folder, pipeline, unit, held_out, data, delay, robot, calibration, postures)
     with reading(folder / WEIGHTS, "this run's weights"):
         pipeline.load_state_dict(weights)
     pipeline.eval()

@@ -1,6 +1,5 @@
 """Opening what earlier releases stored. A run or a checkpoint is brought to today's format here, and nowhere else."""
 
-import math
 import re
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from digitus.errors import InputError
 from digitus.keypoints.geometry.metrics import MILLIMETRES
-from digitus.keypoints.models.health import PictureChecks
+from digitus.keypoints.models.health import BLANK, PictureChecks
 from digitus.keypoints.preprocess.labels import unit_for
 from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.view import View
@@ -98,7 +97,7 @@ def without_health_checks(config: Json) -> Weights:
     """Return what a run of format 1 did not learn, as values that refuse only a picture that is wholly blank."""
     views, keypoints = TypeAdapter(tuple[View, ...]).validate_python(config["views"]), len(config["keypoints"])
     checks = PictureChecks(views, Preprocessor(views).sizes)
-    checks.least_texture.fill_(math.log(0.003) + 0.01)  # just above the texture of one colour
+    checks.least_texture.fill_(BLANK)
     return checks.state_dict(prefix="picture_checks.") | {
         "label_mean": torch.zeros(keypoints, 3),
         "label_spread": torch.ones(keypoints, 3),

@@ -200,11 +200,9 @@ def if_pretrained(config: ModelConfig, build: Callable[..., Pipeline], settings:
 
 
 def fit_picture_checks(samples: Samples) -> PictureChecks:
-    checks, parts = PictureChecks(samples.preprocessor.views, samples.preprocessor.sizes), []
-    for places in spread_out(torch.arange(samples.training), HEALTH_FRAMES).split(16):
-        pictures, _, present, _ = samples.take(places)
-        parts.append((*checks.describe(pictures), camera_motion(samples.stabiliser, pictures)[1], present))
-    checks.fit(*map(torch.cat, zip(*parts, strict=True)))
+    checks = PictureChecks(samples.preprocessor.views, samples.preprocessor.sizes)
+    batches = map(samples.take, spread_out(torch.arange(samples.training), HEALTH_FRAMES).split(16))
+    checks.fit((some, *camera_motion(samples.stabiliser, some), present) for some, _, present, _ in batches)
     return checks
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor
@@ -37,6 +38,7 @@ class LoopConfig:
     closing_seconds: float = 2.0  # left for the stabiliser's lenses, and for leaving Python
     fewest_steps: int = 10  # of a timed run, so that its schedule rises and falls however little time is left
     limit_samples: int = 64  # held out, that the health checks' limits come from
+    postures: int = 256  # that a run with a robot keeps
     progress_seconds: float = 0.5  # between reports, each of which waits for a GPU
     checkpoint_seconds: float = 100  # the most work that a crash may lose,
     checkpoint_share: float = 0.09  # and its share of a short run
@@ -62,10 +64,17 @@ def fit(
     record, trainer = state.record, Trainer(state, accelerator, folder, reserve or Reserve())
     held_out = trainer.run(replace(clock, started=clock.started - record.seconds))
     pipeline, robot = state.pipeline.cpu().eval(), state.samples.dataset.robot
-    run = Run(
-        folder, pipeline, record.settings.label_unit, held_out, record.data, record.delay, robot, record.calibrated()
-    )
+    unit, postures = record.settings.label_unit, postures_of(state.samples)
+    run = Run(folder, pipeline, unit, held_out, record.data, record.delay, robot, record.calibrated(), postures)
     return Trained(run, record, state.samples, trainer.output)
+
+
+def postures_of(samples: Samples) -> np.ndarray | None:
+    """Return some of the joint angles that were trained on, for inverse kinematics to start from."""
+    if (angles := samples.dataset.angles) is None:
+        return None
+    angles = angles[samples.rows]
+    return np.asarray(spread_out(angles[np.isfinite(angles).all(1)], LOOP.postures))
 
 
 class Trainer:

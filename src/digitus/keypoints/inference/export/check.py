@@ -1,20 +1,18 @@
-"""Comparing an ONNX model with the Python call."""
-
-import warnings
-from collections.abc import Sequence
+"""Comparing an ONNX model with the run in torch."""
 
 import cv2
 import numpy as np
+import onnx
 import onnxruntime
+import torch
 
 from digitus.keypoints.geometry.metrics import MILLIMETRES
-from digitus.keypoints.inference.export.graph import OUTPUTS
 from digitus.keypoints.inference.export.inputs import feed
-from digitus.keypoints.inference.predictor import Model
 from digitus.keypoints.io.dataset import Frame
+from digitus.keypoints.preprocess.preprocessor import gather
 from digitus.keypoints.preprocess.view import View
 from digitus.keypoints.runs.folder import Run
-from digitus.keypoints.runtime.faults import CameraWarning
+from digitus.keypoints.runtime.session import OUTPUTS
 
 TOLERANCE_MM = 0.05
 SIGMA_TOLERANCE = 0.01  # of sigma itself, on top of the millimetres
@@ -22,31 +20,28 @@ DRAWN = 3  # samples, for a run that kept none
 
 
 class ExportError(RuntimeError):
-    """The ONNX model does not give what the Python call gives."""
+    """The ONNX model does not give what the run gives in torch."""
 
 
-def check(content: bytes, run: Run) -> float:
+def check(model: onnx.ModelProto, run: Run) -> float:
     """Return the largest distance in mm between the two's points, for a batch and for each of its samples alone."""
-    views, model = run.pipeline.config.views, Model(run)
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    views, options = run.pipeline.config.views, onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     samples, millimetres, worst = trial_samples(run), MILLIMETRES[run.label_unit], 0.0
-
-    def by_name(frames: Sequence[Frame], kind: str) -> dict[str, np.ndarray | None]:
-        return {view.name: getattr(frame, kind) for view, frame in zip(views, frames, strict=True)}
-
-    with warnings.catch_warnings(action="ignore", category=CameraWarning):
-        expected = [model.predict(by_name(frames, "rgb"), by_name(frames, "depth")) for frames in samples]
+    with torch.inference_mode():
+        expected = run.pipeline(*gather(views, samples))
     for rows in (range(len(samples)), *([row] for row in range(len(samples)))):
         answers = session.run(OUTPUTS, feed(views, [samples[row] for row in rows]))
         for row, points, sigma, used in zip(rows, *answers, strict=True):
-            seen = expected[row]
+            seen = expected._make(part[row].numpy() for part in expected)
             off = float(np.linalg.norm(points - seen.points, axis=-1).max()) * millimetres
             if not off <= TOLERANCE_MM:
-                cause = f"its points differ from the Python call's by {off:.3f} mm, past the limit of {TOLERANCE_MM}"
+                cause = f"its points differ from the run's by {off:.3f} mm, past the limit of {TOLERANCE_MM}"
             elif not np.allclose(sigma, seen.sigma, SIGMA_TOLERANCE, TOLERANCE_MM / millimetres):
-                cause = "its sigma differs from the Python call's"
+                cause = "its sigma differs from the run's"
             elif not np.array_equal(used, seen.used):
-                cause = "it believes other cameras than the Python call does"
+                cause = "it believes other cameras than the run does"
             else:
                 worst = max(worst, off)
                 continue

@@ -5,6 +5,7 @@ it converts and runs sooner, and no batch is too large for memory. Colour is cas
 runtimes take bytes only as an input, and have no float64.
 """
 
+import base64
 import logging
 import warnings
 from collections.abc import Iterator
@@ -13,14 +14,17 @@ from contextlib import contextmanager
 import numpy as np
 import onnx
 import torch
-from onnx import helper
+from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
 from digitus.keypoints.inference.export.inputs import feed, inputs_of
+from digitus.keypoints.inference.export.tracing import trace
 from digitus.keypoints.io.dataset import Frame
-from digitus.keypoints.models.pipeline import Pipeline
+from digitus.keypoints.models.pipeline import SMALL, Pipeline
+from digitus.keypoints.models.regressor import Regressor
+from digitus.keypoints.runtime.prediction import Measurement
+from digitus.keypoints.runtime.session import OUTPUTS, SWITCHES
 
-OUTPUTS = ("points", "sigma", "used")
 OPSET, IR_VERSION = 18, 10  # which onnxruntime 1.21 reads
 ROWS_APART = 16  # a frame is taken as dropped when these rows are all zeros
 
@@ -32,35 +36,46 @@ class OneSample(nn.Module):
         super().__init__()
         self.pipeline = pipeline
 
-    def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, given: Tensor, barred: Tensor, *arrays: Tensor) -> tuple[Tensor, ...]:
         views = self.pipeline.config.views
         frames: dict[str, dict[int, Tensor]] = {"rgb": {}, "depth": {}}
-        for given, array in zip(inputs_of(views), arrays, strict=True):
-            frames[given.kind].update(
-                zip(given.places, array.split(1) if given.stacked else [array[None]], strict=True)
-            )
+        for one, array in zip(inputs_of(views), arrays, strict=True):
+            frames[one.kind].update(zip(one.places, array.split(1) if one.stacked else [array[None]], strict=True))
         places, leading = range(len(views)), frames["depth"] | frames["rgb"]
-        present = torch.stack([(leading[place][:, ::ROWS_APART] > 0).float().max() for place in places]) > 0
+        present = given | (torch.stack([(leading[at][:, ::ROWS_APART] > 0).float().amax() for at in places]) > 0)
         present = present | ~present.any()  # all black may as well be covered lenses, which the health checks answer
         rgb, depth = ([frames[kind].get(place) for place in places] for kind in ("rgb", "depth"))
-        answer = self.pipeline(rgb, depth, present[None])
-        return tuple(getattr(answer, name)[0] for name in OUTPUTS)
+        answer = self.pipeline.predict(self.pipeline.preprocessor(rgb, depth), present[None], ~barred[None])
+        return tuple(getattr(answer, name)[0] for name in Measurement._fields)
+
+
+def is_foreign(pipeline: Pipeline) -> bool:
+    """Tell whether the network is timm's or a user's. It may use any operator, so only torch's exporter will do."""
+    return isinstance(pipeline.network, Regressor) and pipeline.config.model != SMALL
 
 
 def convert(pipeline: Pipeline) -> onnx.ModelProto:
     views = pipeline.config.views
     blank = feed(views, [[Frame(None, None)] * len(views)])
-    example = tuple(torch.from_numpy(array[0]).float() for array in blank.values())
-    with quietly(), torch.no_grad():
-        program = torch.onnx.export(
-            OneSample(pipeline).eval(), example, dynamo=True, opset_version=OPSET, verbose=False
-        )
-    assert program is not None
-    return over_batch(program.model_proto, {name: array.dtype for name, array in blank.items()})
+    switches = torch.zeros(len(views), dtype=torch.bool), torch.zeros(len(views), dtype=torch.bool)
+    with torch.inference_mode(False):
+        example = tuple(one.clone() for one in (*switches, *(torch.from_numpy(a[0]).float() for a in blank.values())))
+    if is_foreign(pipeline):
+        with quietly(), torch.no_grad():
+            program = torch.onnx.export(OneSample(pipeline).eval(), example, opset_version=OPSET, verbose=False)
+        assert program is not None
+        graph = program.model_proto.graph
+    else:
+        graph = trace(OneSample(pipeline).eval(), example)
+    return over_batch(graph, {name: array.dtype for name, array in blank.items()}, len(views))
 
 
-def over_batch(model: onnx.ModelProto, types: dict[str, np.dtype]) -> onnx.ModelProto:
-    """Return a model that takes inputs of these names and types, and runs this one on each sample of a batch."""
+def over_batch(graph: onnx.GraphProto, types: dict[str, np.dtype], views: int) -> onnx.ModelProto:
+    """Return a model that takes inputs of these names and types, and runs the graph on each sample of a batch.
+
+    Programs unpack the model's three outputs, so it declares no more. The others, and the switches, are declared by
+    its `extension`, which is a second model that a tracker appends to it.
+    """
 
     def batched(name: str, value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
         tensor = value.type.tensor_type
@@ -68,19 +83,27 @@ def over_batch(model: onnx.ModelProto, types: dict[str, np.dtype]) -> onnx.Model
             name, tensor.elem_type, ["batch", *(d.dim_value for d in tensor.shape.dim)]
         )
 
-    body = onnx.compose.add_prefix_graph(model.graph, "sample/")  # no table's column can clash with these names
+    body = onnx.compose.add_prefix_graph(graph, "sample/")  # no table's column can clash with these names
     for part in (body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer):
         part.ClearField("metadata_props")  # stack traces, with this machine's paths
+    nodes = [helper.make_node("Identity", [name], [body.input.pop(0).name]) for name in SWITCHES] + list(body.node)
+    body.ClearField("node")
+    body.node.extend(nodes)
     inputs = list(map(batched, types, body.input, strict=True))
-    outputs = list(map(batched, OUTPUTS, body.output, strict=True))
+    outputs = list(map(batched, Measurement._fields, body.output, strict=True))
     for given in inputs:
         given.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(types[given.name])
     floats = {name: f"{name}/float" for name in types if types[name] != np.float32}
     casts = [helper.make_node("Cast", [name], [cast], to=onnx.TensorProto.FLOAT) for name, cast in floats.items()]
     scanned = [floats.get(name, name) for name in types]
-    scan = helper.make_node("Scan", scanned, OUTPUTS, body=body, num_scan_inputs=len(scanned))
-    graph = helper.make_graph([*casts, scan], "digitus", inputs, outputs)
-    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=IR_VERSION)
+    scan = helper.make_node("Scan", scanned, Measurement._fields, body=body, num_scan_inputs=len(scanned))
+    off = [numpy_helper.from_array(np.zeros(views, bool), name) for name in SWITCHES]
+    whole = helper.make_graph([*casts, scan], "digitus", inputs, outputs[: len(OUTPUTS)], off)
+    model = helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+    switches = [helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, [views]) for name in SWITCHES]
+    extension = onnx.ModelProto(graph=onnx.GraphProto(input=switches, output=outputs[len(OUTPUTS) :]))
+    model.metadata_props.add(key="extension", value=base64.b64encode(extension.SerializeToString()).decode())
+    return model
 
 
 @contextmanager
