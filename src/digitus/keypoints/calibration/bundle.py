@@ -25,6 +25,7 @@ TAILS = 1.5  # degrees of freedom of the Student-t loss
 JITTER = 0.6  # a sample's own error, against the drift from one sample to the next
 SLIDE = 12.0  # how far a corner slides for each radian by which it is seen from another side, against that drift
 HOPELESS = 4.0  # a track's weight is halved again at this many times the noise's variance
+FITS = 0.05  # a track is explained if its steps are this near their projections, as a share of its travel
 SHAPE_WORTH = 4.0  # corners lie to one side of their links, so all of them together count as this many
 SETTLED = 0.02  # a step's squared length in sigmas
 FOLDS = 10
@@ -261,7 +262,10 @@ def linearise(view: View, bodies: Bodies, offsets: np.ndarray) -> Equations:
     products = stack.mT @ stack
     firmness, away = bodies.radii[view.body, None] ** -2.0, points - bodies.centres[view.body]
     strays = (firmness * np.square(away)).sum(1)
-    weights = 1 / (1 + np.square(strays / 12)) / (1 + np.square(squares / freedom / HOPELESS))
+    squares /= freedom
+    # However large the noise is taken to be, a track that misses by much of its travel is on something else.
+    relative = squares * np.square(view.noise / (FITS / 2 * view.tracks.travel))
+    weights = 1 / ((1 + np.square(strays / 12)) * (1 + np.square(squares / HOPELESS)) * (1 + np.square(relative)))
 
     firmness = firmness * min(1, SHAPE_WORTH * view.redundancy / max(weights.sum(), 1))
     products[:, :3, :3] += firmness[..., None] * np.eye(3)
@@ -277,7 +281,7 @@ def linearise(view: View, bodies: Bodies, offsets: np.ndarray) -> Equations:
         np.r_[:OWN, OWN + 6 * placement + np.arange(6), width : width + len(offsets)] for placement in placements
     ]
     spread = np.eye(width + len(offsets))[np.array(columns)]  # (F, own columns, all)
-    squares *= view.noise**2 / freedom
+    squares *= view.noise**2
     return Equations(
         spread.mT @ sums[..., :-1] @ spread, np.vecmat(sums[..., -1], spread), squares, strays, weights, points
     )
@@ -300,9 +304,13 @@ def folds(view: View, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return fold, np.array(placements)
 
 
+def explained(view: View, equations: Equations) -> np.ndarray:
+    return np.asarray((np.sqrt(equations.squares) < FITS * view.tracks.travel) & (equations.strays < 16))
+
+
 def reweigh(view: View, equations: Equations) -> View:
-    """Estimate the noise from the tracks that lie on the robot, and among them from the better ones."""
-    near = equations.squares[equations.strays < 12]
+    """Estimate the noise from the tracks that are explained, and among them from the better ones."""
+    near = equations.squares[explained(view, equations)]
     noise = np.sqrt(np.quantile(near, 0.35)) if len(near) > 10 else view.noise
     return replace(view, noise=float(np.clip(noise, LEAST_NOISE_PX, 0.01 * max(view.size))))
 

@@ -18,9 +18,11 @@ STRETCH = 90  # frames
 WORKING_PIXELS = 640 * 480  # larger frames are reduced
 WINDOW = 7  # pixels; a wider one takes in more of the background
 LIVE = 120  # corners that are followed at once
+FAINTEST = 0.03  # of the strongest corner's response
 LEAST_STEP = 0.003  # of the robot's length: frames are skipped until it has moved this far
+USUAL_DELAY_S = 0.15  # a frame this near the start of its log may show a moment before it
 LEAST_TRAVEL = 0.012  # of the picture's diagonal
-LONGER_SHARE, FEW_TRACKS = 0.5, 600  # of the tracks, which are kept; and more of them if they are few
+LONGER_SHARE, FEW_TRACKS = 0.5, 800  # of the tracks, which are kept; and more of them if they are few
 ROUND_TRIP_PX = 0.3  # how far from its start a corner may land when it is tracked forth and back
 
 
@@ -69,7 +71,9 @@ def choose_stretches(streams: dict[int, Stream], bodies: Bodies, budget: int) ->
     corners = bodies.centres[1:, None] + np.eye(3) * bodies.radii[1:, None, None]  # so that turning counts too
     for recording in list(streams)[:: max(1, len(streams) * STRETCH // (4 * budget))]:
         times, run_ups = streams[recording].times, streams[recording].run_ups()
-        pieces = np.array_split(np.arange(len(times)), max(1, round(len(times) / STRETCH)))
+        logged = bodies.logs[recording].times
+        covered = np.flatnonzero((times > logged.min(initial=np.inf) + USUAL_DELAY_S) & (times < logged.max(initial=0)))
+        pieces = np.array_split(covered, -(-len(covered) // STRETCH)) if len(covered) else []
         for frames in pieces[:: max(1, len(times) // (4 * budget))]:
             poses = bodies.poses(np.full(len(frames), recording), times[frames])[:, 1:, None]
             points = transform(poses, corners).reshape(len(frames), -1, 3)
@@ -107,7 +111,7 @@ def flow(before: np.ndarray, after: np.ndarray, points: np.ndarray, guess: np.nd
     high = (np.maximum(points, guess).max(0) + 48).astype(int)
     before, after = (picture[low[1] : high[1], low[0] : high[0]] for picture in (before, after))
     start, guess = (points - low).astype(np.float32), (guess - low).astype(np.float32)
-    shared: dict[str, Any] = {"winSize": (WINDOW, WINDOW), "maxLevel": 2, "flags": cv2.OPTFLOW_USE_INITIAL_FLOW}
+    shared: dict[str, Any] = {"winSize": (WINDOW, WINDOW), "maxLevel": 3, "flags": cv2.OPTFLOW_USE_INITIAL_FLOW}
     ahead, found, _ = cv2.calcOpticalFlowPyrLK(before, after, start, guess.copy(), **shared)
     back, returned, _ = cv2.calcOpticalFlowPyrLK(after, before, ahead, ahead - (guess - start), **shared)
     inside = (
@@ -117,16 +121,22 @@ def flow(before: np.ndarray, after: np.ndarray, points: np.ndarray, guess: np.nd
     return ahead + low, good & inside & (np.linalg.norm(back - start, axis=1) < ROUND_TRIP_PX)
 
 
-def follow(pictures: Iterable[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the first frame and the path (T, 2) of each corner that was found where the picture changes."""
+def follow(pictures: Iterable[np.ndarray], density: float) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the first frame and the path (T, 2) of each corner that was found where the picture changes.
+
+    A `density` of 2 follows twice as many, looks for new ones twice as often, and takes fainter ones.
+    """
+    live, every = round(LIVE * density), round(4 / density)
     paths: list[tuple[int, list[np.ndarray]]] = []
     points, speeds, before = np.zeros((0, 2)), np.zeros((0, 2)), None
     for number, after in enumerate(pictures):
         if before is not None:
-            if (number % 4 == 1 or len(paths) < LIVE // 4) and len(paths) < LIVE:
-                fresh = _detect(before, after, points, LIVE - len(paths))
+            if ((number - 1) % every == 0 or len(paths) < live // 4) and len(paths) < live:
+                fresh = _detect(before, after, points, live - len(paths), FAINTEST / density**2)
                 paths += [(number - 1, [point]) for point in fresh]
-                points, speeds = np.vstack([points, fresh]), np.vstack([speeds, 0 * fresh])
+                apart = np.linalg.norm(fresh[:, None] - points, axis=-1)
+                guesses = speeds[apart.argmin(1)] if len(points) else 0 * fresh  # each moves as its neighbour did
+                points, speeds = np.vstack([points, fresh]), np.vstack([speeds, guesses])
             if paths:
                 ahead, good = flow(before, after, points, points + speeds)
                 for place, (start, path) in enumerate(paths):
@@ -142,7 +152,7 @@ def follow(pictures: Iterable[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
     yield from ((start, np.array(path)) for start, path in paths)
 
 
-def _detect(before: np.ndarray, after: np.ndarray, taken: np.ndarray, count: int) -> np.ndarray:
+def _detect(before: np.ndarray, after: np.ndarray, taken: np.ndarray, count: int, faintest: float) -> np.ndarray:
     mask = cv2.dilate((cv2.absdiff(before, after) > 14).astype(np.uint8), np.ones((3, 3)))
     apart = 5 if max(before.shape) > 400 else 3
     for x, y in taken.round().astype(int).tolist():
@@ -151,7 +161,7 @@ def _detect(before: np.ndarray, after: np.ndarray, taken: np.ndarray, count: int
     if min(width, height) < 8:
         return np.zeros((0, 2))
     box = np.s_[y : y + height, x : x + width]
-    corners = cv2.goodFeaturesToTrack(before[box], count, 0.03, apart, mask=mask[box], blockSize=5)
+    corners = cv2.goodFeaturesToTrack(before[box], count, faintest, apart, mask=mask[box], blockSize=5)
     return np.zeros((0, 2)) if corners is None else corners[:, 0] + (x, y)
 
 
@@ -164,7 +174,7 @@ def steadiness(first: np.ndarray, last: np.ndarray) -> float:
     return float(np.mean(good & (np.linalg.norm(ahead - corners[:, 0], axis=1) < 1)))
 
 
-def track(stream: Stream, stretch: Stretch, number: int) -> Footage:
+def track(stream: Stream, stretch: Stretch, number: int, density: float = 1.0) -> Footage:
     """Track one stretch, which is given this number."""
     raw_frames = stream.frames(stretch.frames, grey=True)
     opening = next(raw_frames)
@@ -181,7 +191,7 @@ def track(stream: Stream, stretch: Stretch, number: int) -> Footage:
 
     frames, pixels = [], []
     least = LEAST_TRAVEL * np.hypot(*first.shape)
-    for start, path in follow(pictures()):
+    for start, path in follow(pictures(), density):
         if len(path) > 3 and np.ptp(path, axis=0).max() > least:
             for piece in np.array_split(np.arange(len(path)), -(-len(path) // LONGEST)):
                 kept = np.linspace(0, max(len(piece), SAMPLES) - 1, SAMPLES).round().astype(int)

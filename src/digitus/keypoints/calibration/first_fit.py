@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from digitus.keypoints.calibration.bodies import Bodies
-from digitus.keypoints.calibration.bundle import FOCAL, LATE, OWN, Bundle, Equations, Prior, View, difference
+from digitus.keypoints.calibration.bundle import FOCAL, LATE, OWN, Bundle, Equations, Prior, View, difference, explained
 from digitus.keypoints.calibration.corners import Footage
 from digitus.keypoints.calibration.placements import Placements, turn_between
 from digitus.keypoints.calibration.search import USUAL_FOCAL, Guess, Search, guess_delay
-from digitus.keypoints.calibration.trust import FOUND_SHARE, explained
+from digitus.keypoints.calibration.trust import FOUND_SHARE
 from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.kinematics import inverse
 

@@ -29,7 +29,7 @@ from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.kinematics import inverse
 from digitus.keypoints.io.robot_file import choices
 
-USUAL_SIGMAS = 2.0  # an unknown within this many sigmas of its usual value is held there
+USUAL_SIGMAS = 2.5  # an unknown within this many sigmas of its usual value is held there
 USUAL_SHARE = 0.02  # of its wide prior's sigma
 CONTRADICTED = 4.5**2  # a squared Mahalanobis distance in six unknowns; chance passes it 3 times in 1,000
 GIVEN_POSE = np.repeat([np.radians(0.2), 0.002], 3)  # the sigmas of a good hand-eye calibration

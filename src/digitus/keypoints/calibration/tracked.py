@@ -82,8 +82,12 @@ def film(
     for name, own in streams.items():
         height, width = next(next(iter(own.values())).frames([0], grey=True)).shape
         cost = 0.4 + 0.6 * height * width / WORKING_PIXELS
-        stretches = choose_stretches(own, bodies, max(300, round(effort * FRAMES / cost / min(len(streams), 4))))
-        jobs[name] = [pool.submit(track, own[each.recording], each, number) for number, each in enumerate(stretches)]
+        budget = max(300, round(effort * FRAMES / cost / min(len(streams), 4)))
+        stretches = choose_stretches(own, bodies, budget)
+        density = float(np.clip(budget / (1 + sum(len(each.frames) for each in stretches)), 1, 2))  # of short data
+        jobs[name] = [
+            pool.submit(track, own[one.recording], one, place, density) for place, one in enumerate(stretches)
+        ]
     for done, _ in enumerate(as_completed(waiting := [job for own in jobs.values() for job in own]), 1):
         progress.report("Tracking corners", done / len(waiting))
     return {name: join([job.result() for job in own]) for name, own in jobs.items() if own}

@@ -6,13 +6,12 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from digitus.keypoints.calibration.bodies import Bodies
-from digitus.keypoints.calibration.bundle import LATE, OWN, Bundle, Equations, View
+from digitus.keypoints.calibration.bundle import LATE, OWN, Bundle, View, explained
 from digitus.keypoints.calibration.result import Estimate
 from digitus.keypoints.calibration.search import sample_poses
 from digitus.keypoints.calibration.uncertainty import projection_sigma
 from digitus.keypoints.geometry.kinematics import inverse
 
-FITS = 0.05  # a track is explained if its steps are this near their projections, as a share of its travel
 FOUND_SHARE, TRUSTED_SHARE = 0.2, 0.35  # of the tracks
 TRUSTED_TRACKS = 150
 TRUSTED_SECONDS = 15.0  # of motion; less has too few independent parts to check an uncertainty on
@@ -24,10 +23,6 @@ UNSEEN = (
     "Few corners move in its pictures as the robot does. Point it at the robot, or at a textured scene if it rides on "
     "the robot, give it more light, and check that the log belongs to these videos."
 )
-
-
-def explained(view: View, equations: Equations) -> np.ndarray:
-    return np.asarray((np.sqrt(equations.squares) < FITS * view.tracks.travel) & (equations.strays < 16))
 
 
 def conclude(
