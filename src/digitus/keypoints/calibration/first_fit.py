@@ -1,5 +1,6 @@
 """One camera by itself: from the search's guesses to the view that explains its tracks best, in all its placements."""
 
+import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from digitus.keypoints.geometry.kinematics import inverse
 LEAST_TRACKS = 30
 TRIAL_TRACKS = 350
 CLOSE_COST = 0.3  # a guess that the search puts this near its best is tried too
+CONVINCING_SHARE = 0.6  # of the tracks; once a camera explains that many, no other kind is searched for
 CLEAR_WIN = 0.1  # in the mean logarithm of the tracks' errors
 HELD = 1e-6  # the sigma of a prior that holds an unknown
 FREE_POSE = np.r_[[1.0] * 3, [1.0] * 3]  # radians, and lengths of the robot
@@ -66,9 +68,6 @@ def first_fit(
     enough = order[: 1 + np.searchsorted(np.cumsum(counts[order]), min(TRIAL_TRACKS // 2, len(footage.tracks)))]
     some = footage._replace(tracks=footage.tracks[np.isin(of[footage.tracks.recording], enough)])
     focal = USUAL_FOCAL * max(footage.size) if given is None else abs(given.intrinsics[0, 0])
-    guesses = [guess for riding in (False, True) for guess in Search(bodies, some, late_s, focal, riding).run()]
-    guesses.sort(key=lambda guess: guess.cost)
-    guesses = [guess for guess in guesses[:3] if guess.cost < guesses[0].cost + CLOSE_COST]
     known = [Guess(mount.body, inverse(mount.pose), focal) for mount in bodies.mounts]
     if given is not None and given.has_pose:
         known.append(Guess(bodies.names.index(given.link) if given.link else 0, given.pose, focal, given.mirrored))
@@ -97,9 +96,23 @@ def first_fit(
             higher_terms=np.zeros(3) if given is None else given.distortion[2:],
         )
 
-    glances = sorted((polish(bodies, start(guess), 1) for guess in known), key=lambda trial: trial.cost)
-    trials = [polish(bodies, view, 10) for view in [*map(start, guesses), *(trial.view for trial in glances[:2])]]
-    best, *others = sorted(trials, key=lambda trial: trial.cost)
+    def known_views() -> list[View]:
+        glances = sorted((polish(bodies, start(guess), 1) for guess in known), key=lambda trial: trial.cost)
+        return [trial.view for trial in glances[:2]]
+
+    def searched_views(*kinds: bool) -> list[View]:
+        guesses = [guess for riding in kinds for guess in Search(bodies, some, late_s, focal, riding).run()]
+        guesses.sort(key=lambda guess: guess.cost)
+        return [start(guess) for guess in guesses[:3] if guess.cost < guesses[0].cost + CLOSE_COST]
+
+    # The likeliest come first. A still background speaks for a fixed camera, and a moving one for neither kind.
+    searches = [(False, True)] if placements is None else [(False,), (True,)]
+    trials: list[Trial] = []
+    for views in (known_views, *(functools.partial(searched_views, *kinds) for kinds in searches)):
+        trials = sorted([*trials, *(polish(bodies, view, 10) for view in views())], key=lambda trial: trial.cost)
+        if trials and explained(*trials[0]).mean() > CONVINCING_SHARE:
+            break
+    best, *others = trials
     if explained(*best).mean() < FOUND_SHARE:
         return None
     rivals = [
