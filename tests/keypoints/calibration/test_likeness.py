@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from digitus.keypoints.calibration import likeness as calibration
 from digitus.keypoints.geometry.warps import grid, lift, project
+from digitus.keypoints.preprocess.footage import standardise
 
 NO_HUNCHES = torch.empty(0, 3, 4)
 
@@ -13,7 +14,7 @@ def blobs(camera, labels, shade):
     """Draw each keypoint as a blob on a grey ground."""
     near = (-((project(camera, labels)[:, :, None] - grid(48, 48)) / 0.08).square().sum(-1)).exp().amax(1)
     images = 120 + (shade - 120) * near.view(-1, 1, 48, 48) + 10 * torch.rand(len(labels), 4, 48, 48)
-    return calibration.standardise(images)
+    return standardise(images)
 
 
 @pytest.mark.parametrize(("seed", "mirror", "shade"), [(0, 1, 240), (1, -1, 240), (2, 1, 10)])
@@ -23,8 +24,8 @@ def test_a_camera_is_found_from_blobs_even_if_mirrored_or_dark(seed, mirror, sha
     camera, labels = torch.cat([turn, torch.tensor([[0.1], [-0.05], [1]])], 1), 3 * torch.rand(600, 3, 3) - 1.5
     images = blobs(camera, labels, shade)
     partial = labels.masked_fill(torch.rand(600, 3, 1) < 0.2, torch.nan)
-    found, likeness = calibration.refine_camera(
-        calibration.find_camera(images, partial, NO_HUNCHES)[0], images, partial
+    found, likeness = calibration.search_around(
+        calibration.likeness, calibration.find_camera(images, partial, NO_HUNCHES)[0], images, partial
     )
     assert likeness > 0.5
     assert (project(found, labels) - project(camera, labels)).norm(dim=-1).mean() < 2 / 48  # a cell

@@ -3,6 +3,8 @@
 Pictures here span [-1, 1]², and labels are centred and scaled.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -19,11 +21,17 @@ CAMERA_FRAMES = (  # rows: the picture's right, its down, and ahead
     ((0, -1, 0), (0, 0, -1), (1, 0, 0)),  # ROS's links
 )
 
+type Measure = Callable[[Tensor, Tensor, Tensor], Tensor]  # of cameras (C, 3, 4), on images with their labels
+
 
 def moving(labels: Tensor) -> Tensor:
     """Tell which keypoints (K,) move enough to show a camera. One that stays put looks the same wherever it is put."""
     travel = (labels - labels.nanmean(0)).abs().nanmean((0, 2)).nan_to_num()
     return travel >= 0.15 * travel.max()
+
+
+def known_points(labels: Tensor) -> Tensor:
+    return labels[labels[..., 0].isfinite()]
 
 
 def look(images: Tensor, where: Tensor) -> Tensor:
@@ -81,8 +89,10 @@ def likeness(cameras: Tensor, images: Tensor, labels: Tensor) -> Tensor:
     return ((seen.sum(0) / count).square().mean(-1) / (seen.square().sum(0) / count + 0.1).mean(-1)).mean(-1)
 
 
-def climb(cameras: Tensor, images: Tensor, labels: Tensor, steps: int, rate: float) -> tuple[Tensor, float]:
-    """Raise every camera's likeness by Adam, and return the best camera with its likeness."""
+def climb(
+    measure: Measure, cameras: Tensor, images: Tensor, labels: Tensor, steps: int, rate: float
+) -> tuple[Tensor, float]:
+    """Raise every camera's measure by Adam, and return the best camera with its measure."""
     stride = max(1, len(cameras) * labels.shape[0] * labels.shape[1] // LOOKUPS)
     images, labels = images[::stride], labels[::stride]
     free = cameras.flatten(1)[:, :-1].clone().requires_grad_()  # the last entry stays 1, which fixes the scale
@@ -91,7 +101,7 @@ def climb(cameras: Tensor, images: Tensor, labels: Tensor, steps: int, rate: flo
         for step in range(steps):
             optimizer.param_groups[0]["lr"] = rate * (1 - step / steps)
             optimizer.zero_grad()
-            scores = likeness(lift(free).view(-1, 3, 4), images, labels)
+            scores = measure(lift(free).view(-1, 3, 4), images, labels)
             scores.sum().backward()
             optimizer.step()
     return lift(free.detach()).view(-1, 3, 4)[scores.argmax()], float(scores.detach().max())
@@ -104,17 +114,17 @@ def find_camera(images: Tensor, labels: Tensor, hunches: Tensor) -> tuple[Tensor
     starts = torch.cat([consensus(spots, one, generator) for one in maps.split(1, dim=1)])
     if len(hunches):
         starts[-1] = hunches[likeness(hunches, images, labels).argmax()]
-    return climb(starts, images, labels, 40, 0.02)
+    return climb(likeness, starts, images, labels, 40, 0.02)
 
 
-def refine_camera(camera: Tensor, images: Tensor, labels: Tensor) -> tuple[Tensor, float]:
+def search_around(measure: Measure, camera: Tensor, images: Tensor, labels: Tensor) -> tuple[Tensor, float]:
     """Search around a camera, which may have settled on the finger beside the tip."""
     generator = torch.Generator().manual_seed(0)
     for _ in range(2):
         nudges = 0.06 * torch.randn(RIVALS, 3, 4, generator=generator)
         nudges[0] = nudges[:, 2] = 0
-        camera, _ = climb(camera + nudges, images, labels, 25, 0.02)
-    return climb(camera[None], images, labels, 40, 0.006)
+        camera, _ = climb(measure, camera + nudges, images, labels, 25, 0.02)
+    return climb(measure, camera[None], images, labels, 40, 0.006)
 
 
 def fit_depth(points: Tensor, readings: Tensor) -> Tensor | None:

@@ -1,21 +1,31 @@
 """Self-calibration of the training samples' views: each is given a camera, or searched for one by likeness."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from digitus import progress
+from digitus.keypoints.calibration import roundness
 from digitus.keypoints.calibration.framing import Framing, find_framing
 from digitus.keypoints.calibration.handover import Placement
-from digitus.keypoints.calibration.likeness import find_camera, likeness, moving, own_frame_cameras, refine_camera
-from digitus.keypoints.calibration.pinhole import fit_pinhole, normalised_projection, raw_projection
-from digitus.keypoints.calibration.result import Calibration
+from digitus.keypoints.calibration.likeness import (
+    find_camera,
+    known_points,
+    likeness,
+    moving,
+    own_frame_cameras,
+    search_around,
+)
+from digitus.keypoints.calibration.pinhole import Pinhole, fit_pinhole, normalised_projection, raw_projection
+from digitus.keypoints.calibration.result import Calibration, Estimate
 from digitus.keypoints.geometry.camera import Camera
-from digitus.keypoints.geometry.warps import project, whole_picture, window_around
+from digitus.keypoints.geometry.metrics import MILLIMETRES
+from digitus.keypoints.geometry.warps import box, project, whole_picture, window_around
 from digitus.keypoints.preprocess.footage import FRAMES, Footage
 from digitus.keypoints.preprocess.samples import Samples
+from digitus.keypoints.preprocess.splits import spread_out
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,12 @@ class LikenessConfig:
 
 
 LIKENESS = LikenessConfig()
+NOT_FOUND = "No fixed camera explains its pictures. See that the keypoints are in its view, and record more poses."
+UNDETERMINED = "The model can use it, but the labels do not determine where it stands."
+MORE_MOTION = "Record a few hundred different poses, nearer and farther as well as across, or video with a robot's log."
+ROUGH = "It was found from the labels, so its pose is rough. Video with the robot's joints gives a precise one."
+UNCHECKED = "It is as it was given. Video with a log of joint angles or of a pose would check it."
+FITTED_FRAMES = 64  # at whose labels a physical camera is fitted
 
 
 @dataclass(frozen=True)
@@ -59,7 +75,7 @@ def self_calibrate(
             scores[view] = likeness_of(camera, footage)
         elif len(footage.places) and wanted:
             cameras[view], scores[view] = search(footage)
-            trusted[view] = scores[view] > LIKENESS.trusted
+            trusted[view] = cameras[view] is not None and scores[view] > LIKENESS.trusted
         progress.report("Finding the cameras", (view + 1) / views)
     # Crops that differ little can pass for a fixed camera, so a weak one has to give way to a better framing.
     best = max((score for score, camera in zip(scores, cameras, strict=True) if camera), default=0)
@@ -68,17 +84,22 @@ def self_calibrate(
     return FoundCameras(cameras, scores, trusted)
 
 
-def search(footage: Footage) -> tuple[Camera | None, float]:
+def search(footage: Footage) -> tuple[Pinhole | None, float]:
     """Return the view's camera if one explains it, and the best likeness. The cache keeps both."""
     samples, view = footage.samples, footage.samples.preprocessor.views[footage.view]
-    note = samples.note("camera", footage.view, samples.stabiliser is not None)
+    note = samples.note("pinhole", footage.view, samples.stabiliser is not None)
     if not (noted := note.read()):
         projection, score = best_projection(footage)
-        note.write(noted := {"projection": projection, "likeness": torch.tensor(score)})
+        projection, agreed = centred(projection, footage) if score > LIKENESS.found else (projection, False)
+        noted = {"projection": projection, "likeness": torch.tensor(score), "agreed": torch.tensor(agreed)}
+        note.write(noted)
     if not (score := float(noted["likeness"])) > LIKENESS.found:
         return None, score
     matrix = raw_projection(noted["projection"], view, samples.centre, samples.scale)
-    return fit_pinhole(matrix, view.raw_shape[::-1], samples.centre.double().numpy(), float(samples.scale)), score
+    points = known_points(spread_out(footage.labels, FITTED_FRAMES)).double().numpy()
+    centre, scale = samples.centre.double().numpy(), float(samples.scale)
+    camera = fit_pinhole(matrix, view.raw_shape[::-1], centre, scale, points)
+    return replace(camera, credible=camera.credible and bool(noted["agreed"])), score
 
 
 def best_projection(footage: Footage) -> tuple[Tensor, float]:
@@ -89,10 +110,33 @@ def best_projection(footage: Footage) -> tuple[Tensor, float]:
     projection, score = find_camera(footage.thumbnails(whole), labels, hunches)
     if not score > LIKENESS.found:
         return whole @ projection, score
-    known = footage.labels[footage.labels[..., 0].isfinite()]
+    known = known_points(footage.labels)
     window = window_around(project(whole @ projection, known), footage.size) if score > LIKENESS.trusted else whole
-    projection, score = refine_camera(window.inverse() @ whole @ projection, footage.thumbnails(window), labels)
+    start = window.inverse() @ whole @ projection
+    projection, score = search_around(likeness, start, footage.thumbnails(window), labels)
     return window @ projection, score
+
+
+def centred(projection: Tensor, footage: Footage) -> tuple[Tensor, bool]:
+    """Move a projection to the middles of the keypoints, and say whether both halves of the recording agree on it."""
+    keypoints = moving(footage.labels)
+    few = Footage.of(footage.samples, footage.view, min(roundness.FRAMES, roundness.POINTS // int(keypoints.sum())))
+    window = window_around(project(projection, known_points(few.labels)), few.size)
+    square = box(window[:2, 2], window.diagonal()[:2].max().repeat(2))
+    colours = few.pictures(square, roundness.SIDE)[:, :3].sqrt()  # a depth sensor's edges are ragged and one-sided
+    projection, agreed = roundness.centre_camera(square.inverse() @ projection, colours, few.labels[:, keypoints])
+    return square @ projection, agreed
+
+
+def estimate_of(name: str, camera: Camera | None, label_unit: str) -> Estimate:
+    """Say how far a camera of the search is a calibration. One that the data do not determine is withheld."""
+    if not isinstance(camera, Pinhole):  # it was given, or none was found
+        return Estimate(name, camera, advice=UNCHECKED if camera else NOT_FOUND)
+    if not camera.credible:
+        return Estimate(name, advice=f"{UNDETERMINED} {MORE_MOTION}")
+    sigma_mm = camera.position_sigma * MILLIMETRES[label_unit]
+    plain = Camera(camera.size, camera.intrinsics, rotation=camera.rotation, translation=camera.translation)
+    return Estimate(name, plain, position_sigma_mm=sigma_mm, rotation_sigma_deg=camera.rotation_sigma_deg, advice=ROUGH)
 
 
 def likeness_of(camera: Camera, footage: Footage) -> float:

@@ -9,7 +9,8 @@ from pathlib import Path
 from digitus.errors import InputError
 from digitus.files import atomic
 from digitus.keypoints.calibration import documents
-from digitus.keypoints.calibration.result import Calibration, Estimate
+from digitus.keypoints.calibration.result import Calibration
+from digitus.keypoints.calibration.self_calibration import estimate_of
 from digitus.keypoints.calibration.tracked import calibrate_recordings, can_track, in_metres
 from digitus.keypoints.diagnostics.skeleton import draw_skeletons
 from digitus.keypoints.geometry.camera import Camera
@@ -94,5 +95,5 @@ def by_likeness(dataset: Dataset, known: dict[str, Camera], settings: Settings, 
     samples = preparation.stabilise(samples, settings, clock)
     names = [view.name for view in samples.preprocessor.views]
     found = preparation.calibrate(samples, settings, preparation.calibrate_video(dataset, settings, clock, known)[2])
-    advice = "Record video with a log of joint angles or of a pose, from which its uncertainty can be told."
-    return Calibration(tuple(Estimate(*pair, advice=advice) for pair in zip(names, found.cameras, strict=True)))
+    pairs = zip(names, found.cameras, strict=True)
+    return Calibration(tuple(estimate_of(name, camera, settings.label_unit) for name, camera in pairs))

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 
 from digitus import progress
+from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.warps import grid, lift, project
 from digitus.keypoints.preprocess.decoding import in_threads
 from digitus.tables import write_csv
@@ -33,15 +33,20 @@ FOCAL = 3.3  # in half sides of the picture
 FLOOR = -0.1
 
 
-def camera_matrix(position: tuple[float, float, float], side: int) -> Tensor:
-    """Return the camera (3, 4) from the hand's frame to pixels, whose third row gives depth."""
-    eye = torch.tensor(position)
-    ahead = F.normalize(torch.tensor(TARGET) - eye, dim=0)
-    right = F.normalize(torch.linalg.cross(ahead, torch.tensor([0.0, 0.0, 1.0])), dim=0)
-    rotation = torch.stack([right, torch.linalg.cross(ahead, right), ahead])
+def camera_at(position: tuple[float, float, float], side: int) -> Camera:
+    """Return the upright camera that looks at the hand from this position."""
+    ahead = np.subtract(TARGET, position)
+    right = np.cross(ahead, [0, 0, 1])
+    rotation = np.stack([right, np.cross(ahead, right), ahead])
+    rotation /= np.linalg.norm(rotation, axis=1, keepdims=True)
     focal, middle = FOCAL * side / 2, (side - 1) / 2
-    intrinsics = torch.tensor([[focal, 0, middle], [0, focal, middle], [0, 0, 1]])
-    return intrinsics @ torch.cat([rotation, -rotation @ eye[:, None]], 1)
+    intrinsics = np.array([[focal, 0, middle], [0, focal, middle], [0, 0, 1]])
+    return Camera((side, side), intrinsics, rotation=rotation, translation=-rotation @ position)
+
+
+def camera_matrix(position: tuple[float, float, float], side: int) -> Tensor:
+    """Return that camera's projection (3, 4), whose third row gives depth."""
+    return torch.from_numpy(camera_at(position, side).matrix).float()
 
 
 def pose_fingers(rng: np.random.Generator, count: int, bend: tuple[float, float] = BENDS) -> Tensor:

@@ -17,15 +17,17 @@ log = logging.getLogger(__name__)
 
 
 def cameras(run: str | PathLike[str] | Run, out: str | PathLike[str], overwrite: bool = False) -> dict[str, Pinhole]:
-    """Write a run's cameras for `cv2.FileStorage`, and return them by name. Views with no camera are left out."""
+    """Write those of a run's cameras that its data determine, for `cv2.FileStorage`, and return them by name."""
     path = Path(out)
     check_output(path, overwrite=overwrite)
     opened = run if isinstance(run, Run) else open_run(Path(run))
     if not (found := pinholes(opened)):
-        raise InputError(f"{opened.folder} found no camera, so there is none to save. digitus check DATA says why.")
+        raise InputError(
+            f"{opened.folder} determined no camera, so there is none to save. digitus check DATA says why."
+        )
     for view in opened.pipeline.config.views:
         if view.name not in found:
-            log.warning(f"No camera was found for view {view.name!r}, so it is left out.")
+            log.warning(f"The data do not determine the camera of view {view.name!r}, so it is left out.")
     write_cameras(path, opened, found)
     note_written(path)
     return found
@@ -33,7 +35,7 @@ def cameras(run: str | PathLike[str] | Run, out: str | PathLike[str], overwrite:
 
 def pinholes(run: Run) -> dict[str, Pinhole]:
     pairs = zip(run.pipeline.config.views, run.pipeline.cameras(), strict=True)
-    return {view.name: camera for view, camera in pairs if camera}
+    return {view.name: camera for view, camera in pairs if camera and camera.credible}
 
 
 def write_cameras(path: Path, run: Run, found: dict[str, Pinhole]) -> None:
@@ -43,6 +45,8 @@ def write_cameras(path: Path, run: Run, found: dict[str, Pinhole]) -> None:
             "projection_matrix": np.array(camera["matrix"]),
             "pinhole_error_px": pinhole.error_px,
             "perspective_px": pinhole.perspective_px,
+            "position_sigma": pinhole.position_sigma,
+            "rotation_sigma_deg": pinhole.rotation_sigma_deg,
         }
         for camera in run.cameras()
         if (pinhole := found.get(camera["name"]))

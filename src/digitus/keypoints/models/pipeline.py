@@ -1,7 +1,7 @@
 """The one stateless module that goes from raw frames to points. Training, prediction and export all run it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -128,11 +128,12 @@ class Pipeline(nn.Module):
     def cameras(self) -> list[Pinhole | None]:
         """Return each view's camera as training has refined it, in the labels' frame and the raw frames' pixels."""
         centre, scale = self.centre.double().numpy(), float(self.scale)
-        return [
-            None if matrix is None else fit_pinhole(matrix, view.raw_shape[::-1], centre, scale)
-            for place, view in enumerate(self.config.views)
-            for matrix in [self.projection(place)]
-        ]
+        cameras: list[Pinhole | None] = [None] * len(self.config.views)
+        for place, view in enumerate(self.config.views):
+            if (matrix := self.projection(place)) is not None:
+                camera = fit_pinhole(matrix, view.raw_shape[::-1], centre, scale)
+                cameras[place] = replace(camera, credible=camera.credible and bool(self.network.rig.determined[place]))
+        return cameras
 
     def forward(self, rgb: Sequence[Tensor | None], depth: Sequence[Tensor | None], present: Tensor) -> PipelineOutput:
         """Take each camera's colour (B, H, W, 3) uint8 and depth (B, H, W) float32, and who is present (B, V)."""

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from digitus.keypoints.calibration.likeness import fit_depth
-from digitus.keypoints.calibration.pinhole import normalised_projection
+from digitus.keypoints.calibration.likeness import fit_depth, known_points
+from digitus.keypoints.calibration.pinhole import Pinhole, normalised_projection
 from digitus.keypoints.calibration.self_calibration import FoundCameras
 from digitus.keypoints.geometry.warps import box, grid, project, whole_picture, window_around
 from digitus.keypoints.preprocess.footage import Footage
@@ -24,6 +24,7 @@ class Rig(nn.Module):
     windows: Tensor
     found: Tensor
     trusted: Tensor
+    determined: Tensor
     likeness: Tensor
     axes: Tensor
     depth_rows: Tensor
@@ -39,6 +40,7 @@ class Rig(nn.Module):
         self.projections = nn.Parameter(torch.eye(4)[[0, 1, 3]].repeat(views, 1, 1))  # from points to the window
         self.register_buffer("found", torch.zeros(views, dtype=torch.bool))  # whether the camera means anything
         self.register_buffer("trusted", torch.zeros(views, dtype=torch.bool))  # whether it explains every keypoint
+        self.register_buffer("determined", torch.zeros(views, dtype=torch.bool))  # whether its pose is known too
         self.register_buffer("likeness", torch.zeros(views))  # how well it did when it was found, 0 to 1
         self.register_buffer("axes", torch.eye(3)[2].repeat(views, 1))  # unit vectors, away from the camera
         self.register_buffer("depth_rows", torch.zeros(views, 4))  # row · lift(point) is depth / (255 × near); or 0
@@ -70,9 +72,9 @@ def fit_rig(
         if camera is not None and camera.link is None:
             to_pixels = normalised_projection(camera, samples.preprocessor.views[view], samples.centre, samples.scale)
             if window is None and found.trusted[view]:
-                known = footage.labels[footage.labels[..., 0].isfinite()]
-                rig.windows[view] = window_around(project(to_pixels, known), footage.size)
+                rig.windows[view] = window_around(project(to_pixels, known_points(footage.labels)), footage.size)
             rig.found[view], rig.trusted[view] = True, found.trusted[view]
+            rig.determined[view] = not isinstance(camera, Pinhole) or camera.credible
             rig.projections.data[view] = projection = rig.windows[view].inverse() @ to_pixels
             if (row := depth_row(footage, to_pixels)) is not None:
                 rig.depth_rows[view] = row

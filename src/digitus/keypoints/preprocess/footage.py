@@ -40,10 +40,14 @@ class Footage:
         warps = self.samples.motion[places, self.view, None] @ warps
         return sample(pictures[:, None], self.size[None], warps[:, None], spots, blended=0)[:, 0]
 
-    def thumbnails(self, window: Tensor) -> Tensor:
-        side = 2 * CELLS
+    def pictures(self, window: Tensor, cells: int) -> Tensor:
+        """Return the window of every frame, (N, 4, cells, cells)."""
+        side = 2 * cells
         parts = (self.read(window, grid(side, side), some).view(-1, side, side, 4) for some in self.places.split(16))
-        return standardise(torch.cat([F.avg_pool2d(p.permute(0, 3, 1, 2), 2).contiguous() for p in parts]))
+        return torch.cat([F.avg_pool2d(part.permute(0, 3, 1, 2), 2).contiguous() for part in parts])
+
+    def thumbnails(self, window: Tensor) -> Tensor:
+        return standardise(self.pictures(window, CELLS))
 
 
 def standardise(images: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from torch import nn
 from digitus.errors import InputError, reading
 from digitus.files import atomic
 from digitus.keypoints.calibration.result import Calibration, Estimate
+from digitus.keypoints.calibration.self_calibration import estimate_of
 from digitus.keypoints.geometry.kinematics import Robot
 from digitus.keypoints.geometry.metrics import Score
 from digitus.keypoints.io.dataset import Frame
@@ -100,13 +101,8 @@ class Run:
         for view, camera in zip(self.pipeline.config.views, self.pipeline.cameras(), strict=True):
             if view.name in known and (known[view.name].camera or not camera):
                 estimates.append(known[view.name])
-            elif camera and camera.credible:
-                estimates.append(
-                    Estimate(view.name, camera, advice="It was found from the labels, so its pose is rough.")
-                )
             else:
-                advice = "The model can use it, but its perspective does not tell where it stands." if camera else ""
-                estimates.append(Estimate(view.name, advice=advice))
+                estimates.append(estimate_of(view.name, camera, self.label_unit))
         return estimates
 
 

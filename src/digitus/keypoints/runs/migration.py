@@ -42,6 +42,7 @@ def migrate(version: int, description: Json, weights: Weights) -> tuple[Json, We
     """Return a run's description, or a checkpoint's record, and its weights, as they would be stored today."""
     weights = {name.replace(".nearness_range", ".inverse_depth_range"): value for name, value in weights.items()}
     weights = {MOVED.get(name, name): value for name, value in weights.items()}
+    weights.setdefault("network.rig.determined", weights["network.rig.found"].clone())
     if version >= 3:
         return description, weights
     old, plan = description["blueprint"], dict(description["plan"])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from digitus.errors import InputError
 from digitus.keypoints.calibration.handover import in_step
-from digitus.keypoints.calibration.self_calibration import FoundCameras
+from digitus.keypoints.calibration.self_calibration import UNDETERMINED, FoundCameras
 from digitus.keypoints.geometry.metrics import MILLIMETRES
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.models.pipeline import GEOMETRIC, LIFTER, OWN, SMALL, TRIANGULATOR, VOTER, Pipeline
@@ -117,11 +117,14 @@ def other_data(dataset: Dataset, folder: Path, how: str) -> InputError:
 def describe(pipeline: Pipeline, samples: Samples, settings: Settings) -> None:
     rig, held_out = pipeline.network.rig, len(samples.rows) - samples.training
     if pipeline.config.model in (VOTER, TRIANGULATOR):
-        log.info(f"Found {int(rig.found.sum())} of {len(rig.found)} cameras.")
+        log.info(f"Found {int(rig.determined.sum())} of {len(rig.found)} cameras.")
     for view, found, tried in zip(pipeline.config.views, rig.found, rig.likeness != 0, strict=True):
         if not found and (tried or settings.model in GEOMETRIC) and pipeline.config.model != LIFTER:
             use = "it is not used" if pipeline.config.voter else "the model learns from its whole picture"
             log.warning(f"No fixed camera explains view {view.name!r}, so {use}.")
+    for view, undetermined in zip(pipeline.config.views, rig.found & ~rig.determined, strict=True):
+        if undetermined and pipeline.config.model in (VOTER, TRIANGULATOR):
+            log.warning(f"Camera {view.name!r} is not saved as a calibration. {UNDETERMINED}")
     for change in label_changes(samples.dataset, samples.delay):
         log.log(logging.WARNING if change.spoilt else logging.INFO, f"{change.text} {change.advice}")
     if settings.merge_validation:

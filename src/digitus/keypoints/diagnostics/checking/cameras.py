@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.ndimage import median_filter
 
+from digitus.keypoints.calibration.self_calibration import MORE_MOTION, UNDETERMINED
 from digitus.keypoints.diagnostics.checking.finding import Finding, some_of
 from digitus.keypoints.geometry.warps import grid, project
 from digitus.keypoints.io.dataset import Dataset
@@ -49,6 +50,8 @@ class Camera:
         if not self.rig.found[self.place]:
             text = f"No fixed camera explains it ({likeness}), so the model learns from its whole picture."
             return Finding("warning", self.subject, text, cure)
+        if not self.rig.determined[self.place]:
+            return Finding("warning", self.subject, f"{UNDETERMINED} It has {likeness}.", MORE_MOTION)
         if not self.rig.trusted[self.place]:
             text = f"Found, but weakly ({likeness}): it may explain only some of the keypoints."
             return Finding("warning", self.subject, text, f"Look at the labels drawn on it. {cure}")

@@ -18,7 +18,8 @@ SPOILT = "spoilt labels"  # the subject of findings that keep `check` from appro
 BATCH = 16
 LEARNT = 0.7  # of the error of always giving the mean
 SIGMAS = 5  # a label misfits if it is this many sigmas from the prediction,
-TYPICAL_ERRORS = 8, 40  # and further than the labels' spread, kept between these multiples of the typical error
+GROSS = 40  # and further than the labels' spread, or than this many typical errors
+SHARP = 8  # typical errors that must fit in the labels' spread for any label to be judged
 FAULTS = {
     Fault.STRANGE: ("does not look as it usually does", "Was it covered, moved or swapped there? Drop those frames."),
     Fault.BGR: ("has red and blue exchanged", "Save all of its frames in one channel order."),
@@ -41,7 +42,7 @@ def learning(samples: Samples, run: Run) -> Iterator[Finding]:
     )
     if run.held_out.rmse_mm < LEARNT * guess_mm:
         yield Finding("ok", "model", text)
-    elif run.pipeline.network.rig.trusted.any():
+    elif run.held_out.rmse_mm < guess_mm and run.pipeline.network.rig.trusted.any():
         yield Finding("ok", "model", f"{text} A camera shows that the labels fit the frames, so it only needs time.")
     else:
         cure = "Train for longer. If that does not help, see that each row's labels belong to its frames."
@@ -74,7 +75,10 @@ def misfits(dataset: Dataset, samples: Samples, run: Run, seconds: float) -> Ite
                 text = f"It {what} in {len(rows):,} of the {len(codes):,} samples compared: {ids}."
                 yield Finding("warning", f"camera {view.name}", text, cure)
     error, sigma = torch.cat(errors), torch.cat(sigmas)  # (M, K)
-    gross = samples.scale.clamp(*(times * error.nanmedian() for times in TYPICAL_ERRORS))
+    if SHARP * error.nanmedian() > samples.scale:  # its own worst misses would pass for wrong labels
+        yield Finding("ok", "labels", "The model is too rough to tell a wrong label from a miss of its own.")
+        return
+    gross = samples.scale.clamp(max=GROSS * error.nanmedian())
     far = (error > SIGMAS * sigma) & (error > gross)
     worst_mm, keypoints = (torch.where(far, error, 0) * MILLIMETRES[run.label_unit]).max(1)
     named = [
