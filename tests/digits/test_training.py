@@ -140,4 +140,8 @@ def test_predicting_imports_nothing_heavy(drawn, tmp_path):
     Image.fromarray(drawn[0][0]).save(tmp_path / "a.png")
     code = f"from digitus import cli, digits; import sys; digits.predict({str(tmp_path)!r}); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"torch", "scipy", "matplotlib", "sklearn", "digitus.keypoints"} & set(modules)
+    assert not {"torch", "scipy", "matplotlib", "sklearn"} & set(modules)
+    assert {name for name in modules if name.startswith("digitus.keypoints.")} == {  # for the command's options
+        "digitus.keypoints.training",
+        "digitus.keypoints.training.settings",
+    }

@@ -1,26 +1,80 @@
 import csv
+import math
+import os
 import pickle
+import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from PIL import Image
 
 import digitus
+from digitus.keypoints import api
 from digitus.keypoints.experiments.scene import write_scene
 from digitus.keypoints.io.layouts import open_dataset
+from digitus.keypoints.runs.folder import open_run
+from digitus.keypoints.training import budget, design, session, state
+from digitus.keypoints.training.clock import Clock
 
 
 @pytest.fixture(scope="session")
-def scene(tmp_path_factory):
+def once(tmp_path_factory):
+    """Give a folder that `fill(folder)` has filled, once for all of pytest's processes. No test may change it."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def folder_of(name, fill):
+        folder, done = base / f"shared-{name}", base / f"shared-{name}.done"
+        with FileLock(base / f"shared-{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def scene(once):
     """The demo's rig, at 96 pixels a side."""
-    folder = tmp_path_factory.mktemp("scene")
-    write_scene(folder, train=400, test=24, side=96)
-    return folder
+    return once("scene", lambda folder: write_scene(folder, train=400, test=24, side=96))
 
 
 @pytest.fixture(scope="session")
-def run(scene, tmp_path_factory):
-    return digitus.train(scene, tmp_path_factory.mktemp("runs") / "hand", epochs=12, device="cpu")
+def run(scene, once):
+    """The default model, trained on the scene until its views agree."""
+    folder = once("run", lambda folder: digitus.train(scene, folder / "hand", epochs=14, resize=64, device="cpu"))
+    return open_run(folder / "hand")
+
+
+@pytest.fixture(scope="session")
+def onnx_file(run, once):
+    return once("onnx", lambda folder: digitus.export(run.folder, folder / "hand.onnx")) / "hand.onnx"
+
+
+@pytest.fixture
+def without_report(monkeypatch):
+    """Save runs without their report and `cameras.yaml`, which take longer than a short training."""
+    monkeypatch.setattr(api, "write_extras", lambda *_: None)
+
+
+@pytest.fixture
+def smallest_model(monkeypatch):
+    """Give runs of counted steps the model that the shortest timed runs get."""
+    monkeypatch.setattr(budget, "USUAL", budget.SIZES[0])
+
+
+@pytest.fixture
+def brief_training(monkeypatch, smallest_model):
+    """End every training after two small steps, whatever length it asked for, and download no weights."""
+    make_plan = state.make_plan
+    monkeypatch.setattr(state, "make_plan", lambda *given: replace(make_plan(*given), steps=2, checks=1, batch_size=4))
+    monkeypatch.setattr(session, "Clock", lambda started, seconds: Clock(started))
+    monkeypatch.setattr(design, "DESIGN", replace(design.DESIGN, resnet_samples=math.inf))
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from digitus.keypoints.experiments import compare
 from digitus.keypoints.training.steps import Stepper
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "experiments"
+pytestmark = pytest.mark.usefixtures("without_report")
 QUICK = ["--model", "small", "--resize", 32, "--epochs", 2, "--no-steady", "--crop", "whole"]
 
 

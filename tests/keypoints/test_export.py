@@ -20,13 +20,8 @@ STORED = Path(__file__).parent / "stored" / "format-1"
 
 
 @pytest.fixture(scope="module")
-def exported(run, tmp_path_factory):
-    return digitus.export(run.folder, tmp_path_factory.mktemp("export") / "hand.onnx")
-
-
-@pytest.fixture(scope="module")
-def session(exported):
-    return onnxruntime.InferenceSession(exported.path)
+def session(onnx_file):
+    return onnxruntime.InferenceSession(onnx_file)
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +49,9 @@ def test_the_file_gives_what_the_python_call_gives_for_any_batch_size(session, m
     assert_same(session.run(None, {"rgb": rgb, "depth": depth.astype(np.float32)}), model.predict(rgb, depth))
 
 
-def test_the_file_stands_alone_and_describes_itself(exported, session):
-    assert list(exported.path.parent.iterdir()) == [exported.path] and exported.difference_mm < 0.05
-    onnx.checker.check_model(exported.path, full_check=True)
+def test_the_file_stands_alone_and_describes_itself(onnx_file, session):
+    assert list(onnx_file.parent.iterdir()) == [onnx_file]
+    onnx.checker.check_model(onnx_file, full_check=True)
     assert [(one.name, one.type, one.shape) for one in session.get_inputs() + session.get_outputs()] == [
         ("rgb", "tensor(uint8)", ["batch", 3, 96, 96, 3]),
         ("depth", "tensor(float)", ["batch", 3, 96, 96]),
@@ -68,7 +63,7 @@ def test_the_file_stands_alone_and_describes_itself(exported, session):
     assert json.loads(metadata["keypoints"]) == ["index", "middle", "ring", "thumb"] and metadata["unit"] == "m"
     assert json.loads(metadata["cameras"]) == ["top", "left", "right"]
     assert json.loads(metadata["inputs"])["depth"] == {"kind": "depth", "cameras": ["top", "left", "right"]}
-    assert str(Path(digitus.__file__).parent).encode() not in exported.path.read_bytes()
+    assert str(Path(digitus.__file__).parent).encode() not in onnx_file.read_bytes()
 
 
 def assert_portable(path):
@@ -86,8 +81,8 @@ def assert_portable(path):
     assert set(map(onnx.TensorProto.DataType.Name, kinds)) <= {"FLOAT", "BOOL", "INT32", "INT64"}
 
 
-def test_the_graph_computes_in_float32_alone(exported):
-    assert_portable(exported.path)
+def test_the_graph_computes_in_float32_alone(onnx_file):
+    assert_portable(onnx_file)
 
 
 def test_a_frame_of_zeros_is_a_dropped_frame(session, model, frames):
@@ -116,11 +111,11 @@ def test_the_file_meets_faulty_frames_as_the_python_call_does(session, model, fr
     assert_same(session.run(None, {"rgb": rgb, "depth": depth}), seen)
 
 
-def test_the_check_notices_a_tenth_of_a_millimetre(exported, run):
+def test_the_check_notices_a_tenth_of_a_millimetre(onnx_file, run):
     moved = digitus.load(run.folder).run
     moved.pipeline.centre[0] += 1e-4
     with pytest.raises(ExportError, match=r"differ from the run's by 0\.(09|10)\d mm"):
-        check(onnx.load(exported.path), moved)
+        check(onnx.load(onnx_file), moved)
 
 
 def test_the_command_exports_a_regressor_of_the_first_format_quietly(command, tmp_path):
@@ -162,8 +157,8 @@ def test_a_rig_without_depth_has_no_such_input(model):
     assert [(given.name, given.places) for given in inputs_of(views)] == [("rgb", (0, 1, 2))]
 
 
-def test_a_failed_check_writes_nothing_and_keeps_an_older_file(command, exported, run, tmp_path, monkeypatch):
-    spoilt = onnx.load(exported.path)
+def test_a_failed_check_writes_nothing_and_keeps_an_older_file(command, onnx_file, run, tmp_path, monkeypatch):
+    spoilt = onnx.load(onnx_file)
     for weights in spoilt.graph.node[-1].attribute[0].g.initializer:
         if len(weights.dims) == 2 and min(weights.dims) >= 64:
             weights.CopyFrom(onnx.numpy_helper.from_array(1.1 * onnx.numpy_helper.to_array(weights), weights.name))

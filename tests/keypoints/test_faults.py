@@ -74,7 +74,7 @@ def test_depth_in_another_unit_is_named_and_left_out(model, frames, factor):
     rgb, depth, labels = frames
     with pytest.warns(CameraWarning, match="another unit"):
         seen, blank = model.predict(rgb, depth * float(factor)), model.predict(rgb, {})
-    assert (seen.faults & Fault.DEPTH).all() and seen.used.mean() > 0.95
+    assert (seen.faults & Fault.DEPTH).all() and seen.used.all()
     np.testing.assert_array_equal(seen.points, blank.points)
     assert honest(seen, labels)
 
@@ -87,6 +87,7 @@ def test_other_lighting_is_no_fault(model, frames, light):
 
 
 @pytest.mark.parametrize("model", ["triangulator", "small"])
+@pytest.mark.usefixtures("without_report", "smallest_model")
 def test_without_a_background_a_foreign_picture_still_gives_no_confident_point(scene, frames, tmp_path, model):
     digitus.train(scene, tmp_path, epochs=4, model=model, resize=48, views="top", steady=False)
     rgb, depth, labels = frames

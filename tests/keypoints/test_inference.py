@@ -53,8 +53,7 @@ def test_evaluate_gives_the_figures_that_numpy_does(command, run, scene, frames)
     distance = np.linalg.norm(errors, axis=-1)
     expected = [np.sqrt(np.mean(errors**2)), distance.mean(), np.median(distance), np.percentile(distance, 95), 24]
     printed = [json.loads(out)[name] for name in ("rmse_mm", "mean_mm", "median_mm", "p95_mm", "samples")]
-    assert all("disagrees" in line for line in error.splitlines())  # as a briefly trained model's views may
-    assert status == 0 and printed == pytest.approx(expected, rel=1e-2)
+    assert (status, error) == (0, "") and printed == pytest.approx(expected, rel=1e-2)
 
 
 def test_columns_and_label_files_are_joined_by_name_and_id(run, scene, edited):
@@ -91,7 +90,7 @@ def test_other_cameras_than_the_models_are_named(command, run, edited, edit, mes
     assert (status, out) == (2, "") and message in error and "Traceback" not in error
 
 
-def test_the_course_goes_from_folders_to_a_submission(command, lazydata, frames, tmp_path):
+def test_the_course_goes_from_folders_to_a_submission(command, lazydata, brief_training, without_report, tmp_path):
     run = digitus.train(lazydata.parent, tmp_path / "run", epochs=1)
     digitus.predict(run.folder, lazydata.parent, tmp_path / "submission.csv")
     header, *rows = rows_of(tmp_path / "submission.csv")

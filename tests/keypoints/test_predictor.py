@@ -25,7 +25,7 @@ def test_raw_frames_give_points_near_the_labels_with_honest_sigma(model, frames)
     seen = model.predict(rgb, depth)
     assert distance_mm(seen.points, labels).mean() < 0.1 * distance_mm(labels.mean(0), labels).mean()
     assert 0.85 < np.mean(np.abs(seen.points - labels) < 2 * seen.sigma) < 1
-    assert seen.used.shape == (24, 3) and seen.used.mean() > 0.95  # a view may take two fingers for each other
+    assert seen.used.shape == (24, 3) and seen.used.all()
 
 
 def test_a_result_depends_on_its_sample_alone(model, frames):
@@ -69,7 +69,7 @@ def test_a_camera_bumped_after_training_is_steadied(model, frames):
 
     bumped = model.predict(bump(rgb, cv2.INTER_CUBIC), bump(depth, cv2.INTER_NEAREST)).points
     before = np.median(distance_mm(model.predict(rgb, depth).points, labels))
-    assert np.median(distance_mm(bumped, labels)) < 1.5 * before  # the turn moves the hand by 15 mm
+    assert np.median(distance_mm(bumped, labels)) < 1.3 * before  # the turn moves the hand by 15 mm
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,9 @@ UNHURRIED = 60  # minutes, so that no result here depends on the clock
 
 
 @pytest.fixture(autouse=True)
-def one_epoch(monkeypatch):
-    monkeypatch.setattr(trial, "resolve", lambda options: resolve(options | {"minutes": None, "epochs": 1}))
+def counted_trial(monkeypatch, smallest_model):
+    counted = {"minutes": None, "epochs": 3, "resize": 48}
+    monkeypatch.setattr(trial, "resolve", lambda options: resolve(options | counted))
 
 
 @pytest.fixture
@@ -48,8 +49,9 @@ def test_a_sound_set_is_described_and_drawn_and_nothing_else_is_left(scene, tmp_
     assert (status, result["usable"], result["bad_files"]) == (0, True, [])
     assert result["samples"] == result["samples_read"] == result["samples_tried"] == 400
     assert all(camera["matrix"] and camera["size"] == [96, 96] for camera in result["cameras"])
-    assert result["verdict"].startswith("This will work")  # on the cameras' word, since one epoch learns little
-    assert 0 < result["rmse_mm"] < 2 * result["mean_rmse_mm"]
+    assert [one["text"] for one in result["findings"] if one["level"] != "ok"] == []
+    assert result["verdict"] == "This will work."
+    assert 0 < result["rmse_mm"] < 0.7 * result["mean_rmse_mm"]
     assert sum(one["text"] == "Colour of 96×96." for one in result["findings"]) == 3
     assert (np.asarray(Image.open(result["picture"])) == (40, 200, 255)).all(-1).sum() > 100  # a keypoint's rings
     assert set(scene.rglob("*")) | set(cache_folder().rglob("*")) == before

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from digitus.keypoints.diagnostics.checking.labels import error_of_the_mean, learning
 from digitus.keypoints.diagnostics.findings import findings
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.training.preparation import decode, stabilise
@@ -61,16 +62,33 @@ def test_each_flaw_is_laid_at_the_camera_or_sample_that_has_it(dataset, run, tmp
     assert (text.count("moved by"), text.count("lags"), text.count("holes")) == (1, 1, 1)
 
 
-def test_labels_that_do_not_fit_their_frames_are_named_worst_first(dataset, run):
+def test_labels_that_do_not_fit_their_frames_are_named_worst_first(dataset, run, monkeypatch):
     samples = samples_of(dataset)
+    pictures, _, present, truth = samples.take(torch.arange(len(samples.rows)))
+    places = {picture.numpy().tobytes(): place for place, picture in enumerate(pictures)}
+    output = run.pipeline.predict(pictures[:1], present[:1])
+
+    def predict(pictures, present):  # a millimetre off, but for one keypoint that is far off and knows it
+        shown = torch.tensor([places[picture.numpy().tobytes()] for picture in pictures])
+        points, sigma = truth[shown] * samples.scale + samples.centre + 0.001 / 3**0.5, torch.full((1, 4, 3), 0.001)
+        lost = 0.2 * (shown == 30)[:, None, None] * torch.eye(4)[:, :1]
+        return output._replace(points=points + lost, sigma=sigma + lost, faults=0 * present)
+
+    monkeypatch.setattr(run.pipeline, "predict", predict)
     labels = samples.labels.clone()
     labels[5, 1, 0] += 0.10 / samples.scale
     labels[70, 2, 2] -= 0.15 / samples.scale
     labels[9] = torch.nan
     text = warnings_of(findings(dataset, replace(samples, labels=labels), run, seconds=math.inf))
     named = re.findall(r"(\S+) \((\w+), (\d+) mm\)", text)
-    assert len(named) <= 3  # the briefly trained model may have a gross error of its own
-    assert [name[:2] for name in named[:2]] == [
+    assert [name[:2] for name in named] == [
         (dataset.ids[samples.rows[place]], dataset.keypoints[keypoint]) for place, keypoint in ((70, 2), (5, 1))
     ]
-    assert [int(name[2]) for name in named[:2]] == pytest.approx([150, 100], abs=15)
+    assert [int(name[2]) for name in named] == pytest.approx([150, 100], abs=1)
+
+
+@pytest.mark.parametrize(("share", "level"), [(0.5, "ok"), (0.9, "ok"), (1.01, "warning"), (2, "warning")])
+def test_no_camera_vouches_for_a_model_that_is_worse_than_guessing(dataset, run, share, level):
+    samples = samples_of(dataset)
+    scored = replace(run, held_out=replace(run.held_out, rmse_mm=share * error_of_the_mean(samples, run)))
+    assert [finding.level for finding in learning(samples, scored)] == [level]

@@ -1,10 +1,8 @@
 import csv
-import math
 import runpy
 import shutil
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -22,7 +20,6 @@ from digitus.keypoints import api
 from digitus.keypoints.diagnostics.checking import trial
 from digitus.keypoints.experiments import demo
 from digitus.keypoints.experiments.scene import FINGERS
-from digitus.keypoints.training import design, state
 from digitus.tables import write_csv
 
 ROOT = Path(__file__).parents[3]
@@ -51,18 +48,6 @@ def script(capsys):
 
 
 @pytest.fixture
-def brief_training(monkeypatch):
-    """End every training after two small steps, whatever length it asked for, and download no weights."""
-    make_plan = state.make_plan
-    monkeypatch.setattr(state, "make_plan", lambda *given: replace(make_plan(*given), steps=2, checks=1, batch_size=4))
-    monkeypatch.setattr(design, "DESIGN", design.DesignConfig(resnet_samples=math.inf))
-
-
-@pytest.fixture(scope="package")
-def onnx_file(run, tmp_path_factory):
-    return digitus.export(run.folder, tmp_path_factory.mktemp("onnx") / "hand.onnx").path
-
-
 @pytest.fixture(scope="session")
 def paperwork(scene, tmp_path_factory):
     """What a reader brings: recordings with their URDF, and small stand-ins for the digit sets."""
@@ -103,14 +88,14 @@ def paperwork(scene, tmp_path_factory):
 
 
 @pytest.fixture
-def desk(paperwork, scene, run, onnx_file, lazydata, brief_training, tmp_path, monkeypatch):
+def desk(paperwork, scene, run, onnx_file, lazydata, brief_training, without_report, tmp_path, monkeypatch):
     """Work in a folder with everything that a page may name. `course` comes with `lazydata`."""
     monkeypatch.chdir(tmp_path)
     trained = shutil.copytree(run.folder, tmp_path / "runs" / ".trained")
     links = dict.fromkeys(("DATA", "data", "my-rig"), scene) | dict.fromkeys(("RUN", "runs/hand"), trained)
     for name, target in (links | {path.name: path for path in paperwork.iterdir()}).items():
         Path(name).symlink_to(target)
-    shutil.copy(onnx_file, "hand.onnx")
+    note_written(Path(shutil.copy(onnx_file, "hand.onnx")))
     train, expand = api.train, grid.expand
 
     def train_aside(data, out, **options):  # so that what follows has a model that was trained for long enough

@@ -24,7 +24,7 @@ class Spy(nn.Module):
 
 
 @pytest.fixture
-def shown(edited, frames, tmp_path):
+def shown(edited, frames, without_report, tmp_path):
     """Return what a user's module is shown of the test frames, after training with some options."""
 
     def show(**options):
@@ -52,7 +52,7 @@ def test_the_baseline_shows_twelve_normalised_channels_of_grey_and_depth(shown, 
     np.testing.assert_allclose(images.std((0, 2, 3)), 1, atol=0.15)
 
 
-def test_the_baseline_answers_in_millimetres_and_predicts_in_the_labels_unit(edited, frames, tmp_path):
+def test_the_baseline_answers_in_millimetres_and_predicts_in_the_labels_unit(edited, frames, without_report, tmp_path):
     spy = Spy()
     spy.bias.data = torch.arange(12.0)
     run = digitus.train(edited(), tmp_path / "run", recipe="baseline", model=spy, epochs=1, lr=1e-9, resize=32)

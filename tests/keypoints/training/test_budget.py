@@ -23,7 +23,8 @@ def test_more_time_never_brings_a_smaller_model_or_a_higher_rate(samples, more):
 def test_the_size_follows_the_minutes_and_the_hardware(monkeypatch):
     def side(minutes, speed=USUAL_SPEED):
         monkeypatch.setattr(budget, "product_speed", lambda _: speed)
-        clock = Clock(time.monotonic(), 60 * minutes)
+        monkeypatch.setattr(time, "monotonic", lambda: 0)
+        clock = Clock(0, 60 * minutes)
         return compute_budget(Settings(minutes=minutes), 3000, 3, clock, SimpleNamespace(num_processes=1)).size.side
 
     assert [side(1), side(5), side(20)] == [64, 96, 112]
@@ -36,11 +37,13 @@ def test_counted_steps_give_one_model_on_any_hardware():
 
 
 @pytest.mark.parametrize("samples", [min(SIZES), max(SIZES)])
-def test_a_run_of_another_size_opens_with_that_size(scene, frames, tmp_path, monkeypatch, samples):
+def test_a_run_of_another_size_opens_with_that_size(
+    edited, scene, frames, without_report, tmp_path, monkeypatch, samples
+):
     monkeypatch.setattr(state, "compute_budget", lambda *_: ComputeBudget(samples, True))
-    run = digitus.train(scene, tmp_path, epochs=1)
-    config = json.loads((tmp_path / "run.json").read_text())["config"]
+    run = digitus.train(edited(), tmp_path / "run", epochs=1, views="top", steady=False)
+    config = json.loads((run.folder / "run.json").read_text())["config"]
     assert config["transforms"]["side"] == SIZES[samples].side
     assert tuple(config["architecture"]["refiner"]) == SIZES[samples].refiner
     trained = digitus.predict(run, scene, tmp_path / "points.csv").points
-    assert digitus.load(tmp_path).predict(*frames[:2]).points == pytest.approx(trained, abs=1e-5)
+    assert digitus.load(run.folder).predict(*frames[:2]).points == pytest.approx(trained, abs=1e-5)

@@ -8,13 +8,15 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 import digitus
 from digitus import InputError
-from digitus.errors import StoppedError
+from digitus.errors import DivergedError, StoppedError
 from digitus.keypoints.training.checkpoint import open_checkpoint
 from digitus.keypoints.training.steps import Stepper
 
+pytestmark = pytest.mark.usefixtures("without_report", "smallest_model")
 QUICK = {"model": "small", "resize": 32, "steady": False, "crop": "whole"}
 
 
@@ -24,15 +26,8 @@ def weights(folder):
 
 def stop_at(step, kind, *arguments, **options):
     """Train until a signal arrives during a step."""
-    take = Stepper.take
-
-    def interrupted(stepper, number, done):
-        take(stepper, number, done)
-        if number == step:
-            signal.raise_signal(kind)
-
     with pytest.MonkeyPatch.context() as patch, pytest.raises(StoppedError, match="--resume"):
-        patch.setattr(Stepper, "take", interrupted)
+        after_step(patch, step, lambda _: signal.raise_signal(kind))
         digitus.train(*arguments, **options)
 
 
@@ -48,19 +43,25 @@ def test_a_stopped_run_resumes_to_the_very_same_model(edited, tmp_path, optimize
     assert not (tmp_path / "broken" / "checkpoint.safetensors").exists()
 
 
-def test_a_killed_run_resumes_on_another_machine_to_the_very_same_model(scene, tmp_path, monkeypatch):
-    folder = tmp_path / "broken"
-    process = subprocess.Popen([sys.executable, "-m", "digitus", "train", scene, "--out", folder, "--epochs", "3"])
-    while not (folder / "history.csv").exists():
-        assert process.poll() is None
-        time.sleep(0.02)
-    process.kill()
-    process.wait()
+def after_step(patch, step, act):
+    take = Stepper.take
+
+    def take_and_act(stepper, number, done):
+        take(stepper, number, done)
+        if number == step:
+            act(stepper)
+
+    patch.setattr(Stepper, "take", take_and_act)
+
+
+def test_a_killed_run_resumes_on_another_machine_to_the_very_same_model(edited, tmp_path, monkeypatch):
+    folder, options = tmp_path / "broken", {"epochs": 4, "views": "top,left", "resize": 32}
+    with monkeypatch.context() as patch:  # a copy of a busy folder is what a kill would leave
+        after_step(patch, 8, lambda _: shutil.copytree(tmp_path / "whole", folder))
+        whole = digitus.train(edited(count=60), tmp_path / "whole", **options)
     assert 0 < open_checkpoint(folder).record.done < 1
-    whole = digitus.train(scene, tmp_path / "whole", epochs=3)
     monkeypatch.setenv("DIGITUS_CACHE", str(tmp_path / "other cache"))
-    moved = shutil.copytree(scene, tmp_path / "moved", copy_function=shutil.copy)
-    resumed = digitus.train(moved, folder, epochs=3, resume=True)
+    resumed = digitus.train(edited(count=60, name="moved.csv"), folder, resume=True)
     assert weights(folder) == weights(whole.folder)
     assert [row | {"seconds": 0} for row in resumed.history()] == [row | {"seconds": 0} for row in whole.history()]
 
@@ -141,21 +142,44 @@ def test_a_timed_run_spends_what_was_left_with_a_checkpoint_every_tenth(edited, 
     assert (run.history()[-1]["step"], run.history()[-1]["seconds"]) == (60, 600)
 
 
-@pytest.mark.parametrize("length", [["--epochs", "12"], ["--minutes", "0.2"]], ids=lambda length: length[0])
-def test_two_processes_share_one_cache_one_calibration_and_one_clock(scene, run, tmp_path, length):
+def test_a_second_run_cannot_enter_a_folder_that_is_in_use(edited, tmp_path, monkeypatch):
+    refused = []
+
+    def intrude(_):
+        for option in ("resume", "overwrite"):
+            with pytest.raises(InputError, match="Another run is training"):
+                digitus.train(edited(), tmp_path / "run", epochs=3, **QUICK, **{option: True})
+            refused.append(option)
+
+    whole = digitus.train(edited(), tmp_path / "whole", epochs=3, **QUICK)
+    after_step(monkeypatch, 3, intrude)
+    digitus.train(edited(), tmp_path / "run", epochs=3, resume=True, **QUICK)
+    assert len(refused) == 2 and weights(tmp_path / "run") == weights(whole.folder)
+
+
+def test_a_run_that_diverges_keeps_its_last_good_checkpoint_and_goes_on_at_a_lower_rate(edited, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(DivergedError, match="--resume to go on"):
+        after_step(patch, 4, lambda stepper: list(stepper.objective.parameters())[-1].data.fill_(torch.nan))
+        digitus.train(edited(), tmp_path / "run", epochs=4, **QUICK)
+    kept = open_checkpoint(tmp_path / "run")
+    assert kept.record.step == 4 and all(value.isfinite().all() for value in kept.weights.values())
+    run = digitus.train(edited(), tmp_path / "run", resume=True, lr=1e-4)
+    assert run.history()[-1]["step"] == 9 and "lr = 0.0001" in (run.folder / "settings.toml").read_text()
+
+
+def test_two_processes_share_one_cache_and_one_calibration_and_learn(scene, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+    options = ["--device", "cpu", "--epochs", "3", "--views", "top", "--resize", "32"]
     result = subprocess.run(
-        [*launch, "-m", "digitus", "train", scene, "--out", tmp_path / "run", "--device", "cpu", *length],
+        [*launch, "-m", "digitus", "train", scene, "--out", tmp_path / "run", *options],
         env=os.environ | {"DIGITUS_CACHE": str(tmp_path / "cache")},
         capture_output=True,
         text=True,
-        timeout=300,
     )
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("Held out") == result.stderr.count("of 3 cameras") == 1
+    assert result.stdout.count("Held out") == result.stderr.count("of 1 cameras") == 1
     (pictures,) = (tmp_path / "cache").rglob("pictures")
+    assert pictures.stat().st_size == 400 * 96 * 96 * 4
     ours = digitus.load(tmp_path / "run").run
-    if length[0] == "--epochs":
-        assert pictures.stat().st_size == 400 * 3 * 96 * 96 * 4
-        assert ours.history()[-1]["step"] == run.history()[-1]["step"]
-        assert ours.held_out.median_mm < 1.3 * run.held_out.median_mm
+    assert ours.history()[-1]["step"] == 68  # 3 × 360 / 16
+    assert ours.held_out.median_mm < 10  # guessing is 30 off

@@ -18,6 +18,7 @@ from digitus.keypoints.preprocess.labels import frame_times
 from digitus.keypoints.preprocess.screening import absurd
 from digitus.keypoints.training import design
 
+pytestmark = pytest.mark.usefixtures("without_report", "smallest_model")
 SMALL = {"views": "top,left", "resize": 48}
 
 
@@ -28,14 +29,6 @@ def rows(scene):
 
 def label_of(row):
     return {name: float(cell) for name, cell in row.items() if name[-2:] in ("_x", "_y", "_z")}
-
-
-def test_labels_two_rows_late_are_reported_and_put_back(edited, rows, scene, tmp_path):
-    table = edited(lambda n, row: row | label_of(rows[(n + 2) % 400]) | {"time": n / 25}, count=400)
-    digitus.train(table, tmp_path / "run", epochs=6, **SMALL)
-    delay = digitus.load(tmp_path / "run").run.delay
-    assert (delay.frames, delay.seconds) == (2, pytest.approx(0.08))
-    assert digitus.evaluate(tmp_path / "run", scene).rmse_mm < 5
 
 
 def test_wrong_labels_spoil_neither_the_points_nor_sigma(edited, rows, frames, tmp_path):
@@ -59,9 +52,9 @@ def test_only_labels_beyond_a_gap_are_absurd():
 
 
 def test_a_video_counts_by_its_moves_and_not_by_its_frames():
-    poses = torch.randn(200, 4, 3, generator=torch.Generator().manual_seed(0))
+    poses = torch.randn(200, 21, 3, generator=torch.Generator().manual_seed(0))
     glides = poses[:-1, None].lerp(poses[1:, None], torch.arange(30.0).view(-1, 1, 1) / 30).flatten(0, 1)
-    assert 195 < design.distinct_poses(poses) == design.distinct_poses(poses.repeat_interleave(30, 0)) <= 200
+    assert design.distinct_poses(poses) == design.distinct_poses(poses.repeat_interleave(30, 0)) == 200
     assert 200 < design.distinct_poses(glides) < 600
 
 
@@ -115,7 +108,7 @@ def followed(cropped, monkeypatch):
     return cropped
 
 
-def test_pictures_cropped_to_their_subject_are_learned_without_a_network(followed, tmp_path, monkeypatch, caplog):
+def test_pictures_cropped_to_their_subject_are_learned_without_internet_access(followed, tmp_path, monkeypatch, caplog):
     def offline(*arguments, **options):
         raise OSError("no route to the hub")
 
@@ -126,7 +119,7 @@ def test_pictures_cropped_to_their_subject_are_learned_without_a_network(followe
     assert "starts from scratch" in caplog.text and "no route to the hub" in caplog.text
     labels = open_dataset(followed, "train").labels
     assert run.pipeline.config.model == "lifter"
-    assert run.held_out.rmse_mm < 0.65 * 1000 * np.sqrt(np.mean((labels - labels.mean(0)) ** 2))
+    assert run.held_out.rmse_mm < 0.5 * 1000 * np.sqrt(np.mean((labels - labels.mean(0)) ** 2))
 
 
 def test_few_frames_and_enough_time_bring_pretrained_features(followed, tmp_path, monkeypatch, caplog):

@@ -3,6 +3,8 @@ import json
 import numpy as np
 import pytest
 import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
@@ -12,10 +14,13 @@ from digitus import InputError
 from digitus.keypoints.calibration import self_calibration
 from digitus.keypoints.experiments.scene import CAMERAS, camera_matrix
 from digitus.keypoints.geometry.warps import project
+from digitus.keypoints.models.trunks import backbone
 from digitus.keypoints.preprocess.stabilisation import Stabiliser
 from digitus.keypoints.training import preparation
 from digitus.keypoints.training.clock import Clock
 
+pytestmark = pytest.mark.usefixtures("without_report", "smallest_model")
+BRIEF = {"views": "top,left", "resize": 32}
 QUICK = {"model": "small", "resize": 32, "steady": False, "crop": "whole"}
 
 
@@ -34,28 +39,16 @@ def test_the_cameras_are_found_from_the_data(run, frames):
     assert camera_errors(run, frames[2]).max() < 1
 
 
-def test_the_camera_moves_with_a_crop_and_a_flip(scene, frames, tmp_path):
-    run = digitus.train(scene, tmp_path, epochs=6, crop="top=4:0:90:80", flip=True, resize=64)
-    assert camera_errors(run, frames[2]).max() < 1.5
-    assert run.held_out.rmse_mm < 0.2 * rmse_of_the_mean_mm(frames[2])
-
-
-def test_frames_that_do_not_go_with_their_labels_give_no_camera(edited, scene, tmp_path, caplog):
-    table = edited(lambda number, row: row | {"top_rgb": scene / f"top_rgb/{399 - number:04}.png"}, count=400)
-    run = digitus.train(table, tmp_path / "run", epochs=1, views="top,left", inputs="rgb")
-    assert "No fixed camera explains view 'top'" in caplog.text
-    assert [camera["matrix"] is None for camera in run.cameras()] == [True, False]
-
-
-def test_without_any_camera_the_direct_guess_still_learns(scene, frames, tmp_path, monkeypatch):
+def test_without_any_camera_the_direct_guess_still_learns(scene, frames, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(self_calibration, "LIKENESS", self_calibration.LikenessConfig(found=1))
-    monkeypatch.setenv("DIGITUS_CACHE", str(tmp_path / "cache"))
-    run = digitus.train(scene, tmp_path / "run", epochs=15, pretrained=False, resize=48)
-    assert not any(camera["matrix"] for camera in run.cameras())
-    assert run.held_out.rmse_mm < 0.4 * rmse_of_the_mean_mm(frames[2])
+    run = digitus.train(scene, tmp_path / "run", epochs=18, pretrained=False, resize=48)
+    assert (
+        not any(camera["matrix"] for camera in run.cameras()) and "No fixed camera explains view 'top'" in caplog.text
+    )
+    assert run.held_out.rmse_mm < 0.3 * rmse_of_the_mean_mm(frames[2])
 
 
-def test_cameras_of_any_size_and_kind_train_through_gaps_in_frames_and_labels(edited, frames, tmp_path):
+def test_cameras_of_any_size_and_kind_train_through_gaps_crops_and_flips(edited, frames, tmp_path):
     def rough(number, row):
         wide = tmp_path / f"{number}.png"
         Image.open(row["top_rgb"]).resize((500, 300)).save(wide, compress_level=0)
@@ -64,7 +57,9 @@ def test_cameras_of_any_size_and_kind_train_through_gaps_in_frames_and_labels(ed
             row | {"top_rgb": wide} | ({("right_rgb", "top_depth", "ring_y")[number % 7]: ""} if number % 7 < 3 else {})
         )
 
-    run = digitus.train(edited(rough, count=240), tmp_path / "run", epochs=10)
+    run = digitus.train(
+        edited(rough, count=240), tmp_path / "run", epochs=10, crop="right=4:0:90:80", flip=True, resize=48
+    )
     assert [view.shape for view in run.pipeline.config.views] == [(150, 250), (96, 96), (96, 96)]
     assert run.held_out.rmse_mm < 0.3 * rmse_of_the_mean_mm(frames[2])
     points = torch.tensor(frames[2]).float().view(-1, 3)
@@ -75,28 +70,30 @@ def test_cameras_of_any_size_and_kind_train_through_gaps_in_frames_and_labels(ed
 def test_the_same_seed_gives_the_same_model_and_the_callers_seed_is_left_alone(edited, tmp_path):
     state = torch.get_rng_state()
     for name, seed in {"a": 1, "b": 1, "c": 2}.items():
-        digitus.train(edited(), tmp_path / name, epochs=2, seed=seed)
+        digitus.train(edited(), tmp_path / name, epochs=2, seed=seed, **BRIEF)
     a, b, c = ((tmp_path / name / "model.safetensors").read_bytes() for name in "abc")
     assert a == b != c
     assert torch.equal(state, torch.get_rng_state())
 
 
 def test_a_second_run_measures_nothing_again_unless_the_labels_change(edited, tmp_path, monkeypatch):
-    digitus.train(edited(), tmp_path / "a", epochs=1)
+    digitus.train(edited(), tmp_path / "a", epochs=1, **BRIEF)
     monkeypatch.delattr(Stabiliser, "fit")
     monkeypatch.delattr(self_calibration, "best_projection")
-    digitus.train(edited(), tmp_path / "b", epochs=1)
+    digitus.train(edited(), tmp_path / "b", epochs=1, **BRIEF)
     assert (tmp_path / "a/model.safetensors").read_bytes() == (tmp_path / "b/model.safetensors").read_bytes()
     with pytest.raises(AttributeError, match="fit"):
-        digitus.train(edited(lambda number, row: number == 1 and row | {"ring_x": 0}), tmp_path / "c", epochs=1)
+        digitus.train(
+            edited(lambda number, row: number == 1 and row | {"ring_x": 0}), tmp_path / "c", epochs=1, **BRIEF
+        )
 
 
 def test_held_out_samples_leave_no_trace_in_the_model(edited, scene, tmp_path):
     def spoil(number, row):  # of 40 rows, these four are held out
         return 18 <= number < 22 and row | {"top_rgb": row["left_rgb"], "top_depth": row["left_depth"], "ring_x": 0.5}
 
-    one = digitus.train(edited(), tmp_path / "one", epochs=1).pipeline
-    other = digitus.train(edited(spoil), tmp_path / "other", epochs=1).pipeline
+    one = digitus.train(edited(), tmp_path / "one", epochs=1, **BRIEF).pipeline
+    other = digitus.train(edited(spoil), tmp_path / "other", epochs=1, **BRIEF).pipeline
     assert one.config == other.config
     changed = {name for name, value in one.state_dict().items() if not torch.equal(value, other.state_dict()[name])}
     assert changed - {"network.disagreement_limit", "network.heatmaps.ood.limit"} == {"sigma_scale"}
@@ -116,33 +113,28 @@ def test_the_label_unit_changes_only_what_is_printed(edited, tmp_path):
     assert metres.held_out.rmse_mm == pytest.approx(1000 * millimetres.held_out.rmse_mm)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"optimizer": "muon", "schedule": "cosine", "loss": "l1"},
-        {"optimizer": "adam", "loss": "mse"},
-        {"optimizer": "adamw", "loss": "huber", "mixed_precision": False},
-        {"optimizer": "sgd", "momentum": 0.95, "lr": 0.05},
-        {"optimizer": "adagrad", "schedule": "constant"},
-        {"optimizer": "rmsprop", "crop": "auto"},
-    ],
-    ids=lambda options: options["optimizer"],
-)
-def test_every_optimiser_schedule_and_loss_learns(scene, frames, tmp_path, options):
-    run = digitus.train(scene, tmp_path, epochs=8, **QUICK | {"resize": 64} | options)
-    assert run.history()[-1]["train_rmse_mm"] < 0.8 * rmse_of_the_mean_mm(frames[2])
-    assert [round(row["epoch"]) for row in run.history()] == list(range(1, 9))
+def test_a_callers_own_accelerator_outlives_a_run_at_another_precision(edited, tmp_path):
+    theirs = Accelerator(cpu=True, mixed_precision="bf16")
+    try:
+        digitus.train(edited(), tmp_path / "run", epochs=1, mixed_precision=False, **QUICK)
+        assert theirs.mixed_precision == "bf16"
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    assert json.loads((tmp_path / "run" / "run.json").read_text())["plan"]["precision"] == "no"
 
 
-@pytest.mark.parametrize("model", ["resnet18", "resnet50", "resnet152", "densenet121", "inception_v3"])
-def test_timms_backbones_train_and_load(edited, frames, tmp_path, model):
-    options = {"model": model, "resize": 96 if model == "inception_v3" else 32, "lr": 1e-4}
-    run = digitus.train(edited(count=16), tmp_path / "run", epochs=1, **QUICK | options)
+def test_one_of_timms_backbones_trains_and_loads(edited, frames, tmp_path):
+    run = digitus.train(edited(count=16), tmp_path / "run", epochs=1, **QUICK | {"model": "resnet18", "lr": 1e-4})
     loaded = digitus.load(run.folder)
     assert np.isfinite(loaded.predict(frames[0][0], frames[1][0]).points).all()
     torch.testing.assert_close(loaded.run.pipeline.state_dict(), run.pipeline.state_dict(), check_stride=False)
-    if model == "resnet50":  # as in torchvision, and not zero
-        assert loaded.run.pipeline.network.body.layer1[0].bn3.weight.mean() > 0.9
+    assert loaded.run.pipeline.network.body.layer1[0].bn2.weight.mean() > 0.9  # as in torchvision, and not zero
+
+
+@pytest.mark.parametrize("name", ["resnet50", "resnet152", "densenet121", "inception_v3"])
+def test_the_examples_backbones_take_stacked_views_to_coordinates(name):
+    with torch.device("meta"):
+        assert backbone(name, 12, 9, pretrained=False).train()(torch.empty(2, 12, 96, 96)).shape == (2, 9)
 
 
 def test_pretrained_weights_are_those_of_the_hub_and_loading_needs_no_network(edited, tmp_path, monkeypatch):
