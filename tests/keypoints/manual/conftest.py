@@ -20,6 +20,7 @@ from digitus.keypoints import api
 from digitus.keypoints.diagnostics.checking import trial
 from digitus.keypoints.experiments import demo
 from digitus.keypoints.experiments.scene import FINGERS
+from digitus.outputs import note_written
 from digitus.tables import write_csv
 
 ROOT = Path(__file__).parents[3]
@@ -47,7 +48,6 @@ def script(capsys):
     return run
 
 
-@pytest.fixture
 @pytest.fixture(scope="session")
 def paperwork(scene, tmp_path_factory):
     """What a reader brings: recordings with their URDF, and small stand-ins for the digit sets."""
