@@ -87,7 +87,7 @@ def run_digitus(job: Job, one: Set, folder: Path, options: argparse.Namespace) -
     by_doubt = error.reshape(-1, 3)[np.linalg.norm(sigma, axis=-1).argsort(None, stable=True)]
     rest, doubted = np.split(by_doubt, [int(0.9 * len(by_doubt))])
     result |= {
-        "held_out_rmse_mm": run.held_out and run.held_out.rmse_mm,
+        "held_out_rmse_mm": None if run.error_unknown else run.held_out and run.held_out.rmse_mm,
         "within_two_sigma": float(np.mean((abs(error) < 2 * sigma)[np.isfinite(error)])),
         "doubted_tenth": rms(doubted) / rms(rest),
         "false_alarms": float(seen.faults[rows].any(1).mean()),

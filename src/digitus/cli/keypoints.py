@@ -66,6 +66,7 @@ def train(
     out: Annotated[Path, Option(help="The run folder to write.")],
     robot: RobotFile = None,
     cameras: CamerasFile = None,
+    init: Annotated[Path | None, Option(metavar="RUN", help="Carry this run's model over to the new data.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     **options: Any,
@@ -74,13 +75,15 @@ def train(
     started = time.monotonic()  # before torch is imported
     from digitus.keypoints.geometry.metrics import best_check
 
-    options |= {"robot": robot, "cameras": cameras, "resume": resume, "overwrite": overwrite}
+    options |= {"robot": robot, "cameras": cameras, "init": init, "resume": resume, "overwrite": overwrite}
     run = digitus.train(data, out, started=started, **options)
     if not is_first_process():
         return
     if run.held_out:
         best = best_check(run.history())
         print(f"Held out: {described(run.held_out)}")
+        if run.error_unknown:
+            print(run.error_unknown)
         epoch, rmse_mm = round(best["epoch"], 1), best["held_out_rmse_mm"]
         print(f"Best epoch: {epoch:g}, with {rmse_mm:.3f} mm. The saved model is the last.")
     print(f"Run: {run.folder}")

@@ -20,7 +20,7 @@ from digitus.keypoints.io.predictions import write_predictions
 from digitus.keypoints.runs.folder import Run, claimed, is_finished, open_run
 from digitus.keypoints.runtime.prediction import Prediction
 from digitus.keypoints.tracking.recordings import smoothed
-from digitus.keypoints.training import session
+from digitus.keypoints.training import session, transfer
 from digitus.keypoints.training.loop import fit
 from digitus.keypoints.training.preparation import (
     calibrate,
@@ -41,6 +41,7 @@ def train(
     config: str | PathLike[str] | None = None,
     robot: str | PathLike[str] | None = None,
     cameras: str | PathLike[str] | None = None,
+    init: str | PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     started: float | None = None,
@@ -50,6 +51,7 @@ def train(
 
     `options` are those of `Settings`, and go over those of the TOML file `config`. `model` may be an `nn.Module`,
     of which a copy is trained. `minutes` count from `started` (of `time.monotonic`), or from now.
+    `init` is an earlier run of the same robot, whose model is carried over to the cameras and the scene of `data`.
     """
     started, folder = started or time.monotonic(), Path(out)
     if resume and overwrite:
@@ -58,6 +60,8 @@ def train(
     if resume and is_finished(folder):
         return session.finished(folder, training_data(data, robot), options, module)
     settings = session.settings_for(options, folder if resume else None)
+    if earlier := open_run(Path(init), module) if init else None:
+        settings = transfer.inherit_settings(settings, earlier)
     clock = session.clock_for(settings, started)
     with session.hardware_for(settings) as accelerator, ExitStack() as claim:
         dataset, settings = choose_labels(training_data(data, robot), settings)
@@ -66,13 +70,15 @@ def train(
             claim.enter_context(claimed(folder, overwrite, resume))
             if resume and (state := session.resume_from(folder, dataset, settings, module)):
                 return state
+            if earlier:
+                transfer.require_same_cameras(earlier, dataset)
             known = read_cameras(cameras, dataset.cameras) if cameras else None
-            in_step, with_views, calibration = calibrate_video(dataset, settings, clock, known)
-            samples = decode(in_step, with_views, clock)
+            in_step, with_views, calibration = calibrate_video(dataset, settings, clock, known, earlier)
+            samples = decode(in_step, with_views, clock, earlier)
             samples = synchronise(samples, settings)
             samples = stabilise(samples, settings, clock, calibration)
             found = calibrate(samples, settings, calibration)
-            return initialise(samples, found, settings, accelerator, clock, module)
+            return initialise(samples, found, settings, accelerator, clock, module, earlier)
 
         state = session.shared_state(begin, accelerator, dataset, folder, module)
         trained = fit(state, accelerator, folder, clock, report_reserve(len(state.record.config.views)))

@@ -60,16 +60,18 @@ def trusted(calibration: Calibration) -> Iterator[tuple[Estimate, Camera]]:
     return ((one, one.camera) for one in calibration.cameras if one.trusted and one.camera is not None)
 
 
+def entry_of(estimate: Estimate, camera: Camera) -> dict[str, Any]:
+    poses = [
+        {"recordings": names, "rvec": other.rvec[:, None], "tvec": other.translation[:, None]}
+        for names, other in other_poses(estimate)
+    ]
+    measures = {key: getattr(estimate, key) for key in MEASURES}
+    return opencv_entry(estimate.name, camera) | measures | {"poses": poses or None}
+
+
 def cameras_text(calibration: Calibration) -> str:
     """Return the trusted cameras for `cv2.FileStorage`."""
-    entries = []
-    for estimate, camera in trusted(calibration):
-        poses = [
-            {"recordings": names, "rvec": other.rvec[:, None], "tvec": other.translation[:, None]}
-            for names, other in other_poses(estimate)
-        ]
-        measures = {key: getattr(estimate, key) for key in MEASURES}
-        entries.append(opencv_entry(estimate.name, camera) | measures | {"poses": poses or None})
+    entries = [entry_of(*pair) for pair in trusted(calibration)]
     offsets = [{"joint": joint, "offset_deg": offset} for joint, offset in calibration.joint_offsets_deg.items()]
     return opencv_text({"unit": "m", "cameras": entries, "joint_offsets": offsets or None})
 

@@ -37,6 +37,11 @@ def in_step(dataset: Dataset, calibration: Calibration | None) -> Dataset:
     return with_delays(dataset, delays) if delays else dataset
 
 
+def in_unit(camera: Camera, label_unit: str) -> Camera:
+    """Return a calibrated camera, which is in metres, for points in another unit."""
+    return replace(camera, translation=camera.translation * 1000 / MILLIMETRES[label_unit])
+
+
 class Session(NamedTuple):
     """The samples in which one view's camera stood at one place, or had only crept from it."""
 
@@ -61,7 +66,7 @@ def sessions_of(samples: Samples, calibration: Calibration | None, label_unit: s
             poses.setdefault(camera.matrix.tobytes(), (camera, []))[1].append(sample)
         seen: list[Tensor] = []
         for camera, places in sorted(poses.values(), key=lambda pair: -np.less(pair[1], samples.training).sum()):
-            camera = replace(camera, translation=camera.translation * 1000 / MILLIMETRES[label_unit])
+            camera = in_unit(camera, label_unit)
             pixels = project(view.to_raw.double().inverse(), raw_pixels(camera, points, samples))
             moves = torch.tensor([float((pixels - other).norm(dim=-1).nanmedian()) for other in seen]).nan_to_num(1e9)
             if seen and (moves.min() < SAME_PLACE * math.hypot(*view.shape) or len(seen) == MOST_SESSIONS):

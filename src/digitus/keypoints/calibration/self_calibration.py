@@ -57,6 +57,12 @@ class FoundCameras:
     placements: Sequence[Sequence[Placement]] = ()  # of each view, if any is calibrated: with its lens, by session
     calibration: Calibration | None = None  # that those come from
 
+    def is_determined(self, view: int, name: str) -> bool:
+        """Tell whether the data fix where a view's camera stands, and not only where it puts the keypoints."""
+        camera, estimates = self.cameras[view], self.calibration.cameras if self.calibration else ()
+        doubted = any(one.name == name and one.position_sigma_mm is not None and not one.trusted for one in estimates)
+        return camera is not None and not doubted and (not isinstance(camera, Pinhole) or camera.credible)
+
     @classmethod
     def given(cls, cameras: Sequence[Camera | None]) -> FoundCameras:
         return cls(cameras, [0.0] * len(cameras), [camera is not None for camera in cameras])

@@ -3,6 +3,7 @@
 import torch
 
 from digitus.keypoints.diagnostics.checking import labels
+from digitus.keypoints.diagnostics.checking.calibration import calibration_findings
 from digitus.keypoints.diagnostics.checking.cameras import Camera
 from digitus.keypoints.diagnostics.checking.depth import depth_findings
 from digitus.keypoints.diagnostics.checking.finding import Finding
@@ -24,7 +25,7 @@ def findings(
     """
     mended = mended_labels(dataset, samples.delay)
     cameras = (Camera(dataset, samples, run, place, mended) for place in range(len(run.pipeline.config.views)))
-    found: list[Finding] = []
+    found = calibration_findings(run.calibration) if run.calibration else []
     for camera in cameras:
         if len(camera.places):
             found += [*camera.findings(), *depth_findings(camera, thorough)]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from digitus.keypoints.calibration.likeness import fit_depth, known_points
-from digitus.keypoints.calibration.pinhole import Pinhole, normalised_projection
+from digitus.keypoints.calibration.pinhole import normalised_projection
 from digitus.keypoints.calibration.self_calibration import FoundCameras
 from digitus.keypoints.geometry.warps import box, grid, project, whole_picture, window_around
 from digitus.keypoints.preprocess.footage import Footage
@@ -74,7 +74,7 @@ def fit_rig(
             if window is None and found.trusted[view]:
                 rig.windows[view] = window_around(project(to_pixels, known_points(footage.labels)), footage.size)
             rig.found[view], rig.trusted[view] = True, found.trusted[view]
-            rig.determined[view] = not isinstance(camera, Pinhole) or camera.credible
+            rig.determined[view] = found.is_determined(view, samples.preprocessor.views[view].name)
             rig.projections.data[view] = projection = rig.windows[view].inverse() @ to_pixels
             if (row := depth_row(footage, to_pixels)) is not None:
                 rig.depth_rows[view] = row

@@ -37,7 +37,8 @@ class Samples:
 
     def note(self, *about: object) -> Note:
         """Return the cache's note for a measurement on just these samples."""
-        return self.decoded.note(self.dataset.digest(), self.rows.tolist(), self.training, self.delay, *about)
+        frame = self.centre.tolist(), float(self.scale)
+        return self.decoded.note(self.dataset.digest(), self.rows.tolist(), self.training, self.delay, frame, *about)
 
     def take(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return a batch: pictures, motion, who is present, and labels."""
@@ -51,6 +52,11 @@ class Samples:
     def trained_on(self, merge_validation: bool) -> int:
         """Return how many rows, from the first, a run learns from."""
         return len(self.rows) if merge_validation else self.training
+
+    def scaled_by(self, centre: Tensor, scale: Tensor) -> Samples:
+        """Return the samples with their labels centred and scaled as some model's are."""
+        labels = self.labels * (self.scale / scale) + (self.centre - centre) / scale
+        return replace(self, labels=labels, centre=centre.clone(), scale=scale.clone())
 
     def to(self, device: torch.device) -> Samples:
         names = ("store", "slots", "present", "motion", "labels")

@@ -1,6 +1,7 @@
 """Which rows are held out, and which matter most. Both depend on the data alone, never on a run's seed."""
 
 import numpy as np
+import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -10,6 +11,9 @@ from digitus.keypoints.preprocess.labels import screened, usable_rows
 
 MIN_SAMPLES = 10
 BLOCKS = 4
+MOST_HELD_OUT = 1 / 4  # of the rows, for whole groups: a small set cannot spare more
+UNRELATED, NEAR_COPY = 0.7, 0.05  # distances between poses, as shares of the labels' spread
+FEWEST_NOVEL = 5  # held-out poses, for their error to say anything of the next recording
 
 
 def split(dataset: Dataset, at_random: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -42,11 +46,11 @@ def whole_groups(groups: np.ndarray, wanted: int) -> np.ndarray | None:
         if total < wanted and total + sizes[group] <= 1.5 * wanted:
             chosen.append(group)
             total += int(sizes[group])
-    if total < wanted / 2:  # the groups are large: add the smallest, unless training would be left the lesser part
+    if total < wanted / 2:  # the groups are large: add the smallest, if training can spare it
         smallest = min(set(range(len(names))) - set(chosen), key=lambda group: sizes[group])
-        if total + sizes[smallest] <= len(groups) / 2:
+        if total + sizes[smallest] <= MOST_HELD_OUT * len(groups):
             chosen.append(smallest)
-        elif sizes[smallest] <= len(groups) / 2:
+        elif sizes[smallest] <= MOST_HELD_OUT * len(groups):
             chosen = [smallest]
         elif total < wanted / 4:
             return None
@@ -61,6 +65,28 @@ def blocks_of_time(count: int, wanted: int) -> np.ndarray:
         start = round((block + 0.5) * count / blocks - length / 2)
         held[start : start + length] = True
     return held
+
+
+def spread_of_poses(labels: Tensor) -> Tensor:
+    return (labels - labels.nanmean(0)).square().nanmean((1, 2)).sqrt().nanmean()
+
+
+def pose_steps(labels: Tensor, spread: Tensor) -> Tensor:
+    """Return how far (N - 1,) each of some labels (N, K, 3) in time order has moved towards an unrelated pose."""
+    return (labels.diff(dim=0).square().nanmean((1, 2)).sqrt() / (UNRELATED * spread)).clamp(max=1).nan_to_num(1)
+
+
+def distinct_poses(labels: Tensor) -> int:
+    return 1 + round(float(pose_steps(labels, spread_of_poses(labels)).sum()))
+
+
+def novel_poses(held_out: Tensor, training: Tensor) -> int:
+    """Count the distinct held-out poses that are no near-copies of any that was trained on."""
+    mean, spread = training.nanmean(0), spread_of_poses(training)
+    ours, theirs = ((labels - mean).nan_to_num().flatten(1) for labels in (held_out, training))
+    nearest = torch.stack([torch.cdist(ours, some).amin(1) for some in theirs.split(4096)]).amin(0)
+    novel = nearest > NEAR_COPY * spread * ours.shape[1] ** 0.5
+    return round(float(novel[0] + (pose_steps(held_out, spread) * novel[1:]).sum()))
 
 
 def spread_out[Rows: (np.ndarray, Tensor)](rows: Rows, count: int) -> Rows:

@@ -72,8 +72,8 @@ class View:
         return Frame(rgb, fill(depth, self.depth_shape) if self.depth_shape else None)
 
 
-def measure_view(name: str, frames: Sequence[Frame], may_crop: bool = False) -> View:
-    """Describe a camera from some of its frames."""
+def measure_view(name: str, frames: Sequence[Frame], may_crop: bool = False, least_shrink: int = 1) -> View:
+    """Describe a camera from some of its frames. A crop is reduced by at least `least_shrink`."""
 
     def usual_shape(arrays: list[np.ndarray]) -> tuple[int, int] | None:
         shapes = [(array.shape[0], array.shape[1]) for array in arrays]
@@ -88,7 +88,7 @@ def measure_view(name: str, frames: Sequence[Frame], may_crop: bool = False) -> 
         raise InputError(f"Camera {name!r} has frames of {shape[1]}×{shape[0]}. The least is {MIN_SIDE} pixels a side.")
     if may_crop and colours and shrink > 1:
         low, high = what_moves(colours, shape)
-        if (finer := shrink_for(*(high - low))) < shrink:
+        if (finer := max(shrink_for(*(high - low)), least_shrink)) < shrink:
             shrink, crop = finer, widened(low, high, shape, finer)
     depth_shape = usual_shape(depths)
     near, far = depth_range([part_of(depth, shape, crop) for depth in depths if depth.shape == depth_shape])

@@ -26,6 +26,7 @@ from digitus.keypoints.io.dataset import Frame
 from digitus.keypoints.io.tensors import packed
 from digitus.keypoints.models.pipeline import ModelConfig, Pipeline
 from digitus.keypoints.preprocess.delay import Delay
+from digitus.keypoints.preprocess.splits import FEWEST_NOVEL
 from digitus.keypoints.preprocess.view import View
 from digitus.keypoints.runs.migration import FORMAT, migrate, require_format
 from digitus.tables import read_rows, write_csv
@@ -58,6 +59,17 @@ class Run:
     robot: Robot | None = None  # whose joints gave the labels
     calibration: Calibration | None = None  # of the cameras, if their uncertainty was measured
     postures: np.ndarray | None = None  # (P, J), the robot's joint angles from all over the training data
+    novel_poses: int | None = None  # that the held-out samples have and the training ones lack
+
+    @property
+    def error_unknown(self) -> str:
+        """Say so if the held-out error may be far below that of the next recording, and else return nothing."""
+        if self.held_out is None or self.novel_poses is None or self.novel_poses >= FEWEST_NOVEL:
+            return ""
+        return (
+            f"The error on a new recording is unknown, and may be much larger: of the held-out poses, about "
+            f"{self.novel_poses} differ from those trained on. Record more, and more varied, motion."
+        )
 
     def examples(self) -> list[list[Frame]]:
         """Return a few samples of the training data, as frames that give the pictures which the model saw."""
@@ -185,6 +197,7 @@ def save_run(
         "format": FORMAT,
         "label_unit": run.label_unit,
         "held_out": run.held_out and asdict(run.held_out),
+        "novel_poses": run.novel_poses,
         "data": run.data,
         "delay": run.delay and asdict(run.delay),
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
@@ -231,8 +244,10 @@ def open_run(folder: Path, module: nn.Module | None = None) -> Run:
         robot = Robot.from_dict(description["robot"]) if description.get("robot") else None
         calibration = Calibration.from_dict(description["calibration"]) if description.get("calibration") else None
         postures = np.array(description["postures"]) if description.get("postures") else None
-        unit, data = description["label_unit"], description["data"]
-        run = Run(folder, pipeline, unit, held_out, data, delay, robot, calibration, postures)
+        unit, data, novel = description["label_unit"], description["data"], description.get("novel_poses")
+        run = Run(
+            folder, pipeline, unit, held_out, data, delay, robot, calibration, postures, description.get("novel_poses")
+        )
     with reading(folder / WEIGHTS, "this run's weights"):
         pipeline.load_state_dict(weights)
     pipeline.eval()

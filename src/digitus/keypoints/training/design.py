@@ -17,14 +17,15 @@ from digitus.keypoints.models.lifter import Lifter
 from digitus.keypoints.models.pipeline import AUTO, GEOMETRIC, LIFTER, TRIANGULATOR, VOTER, ModelConfig, Pipeline
 from digitus.keypoints.models.regressor import Regressor, to_distance
 from digitus.keypoints.models.rig import Rig, fit_rig
-from digitus.keypoints.models.transforms import recolour
+from digitus.keypoints.models.transforms import Transforms, recolour
 from digitus.keypoints.models.triangulator import Architecture
 from digitus.keypoints.models.trunks import small_trunk
 from digitus.keypoints.models.virtual_cameras import RealCameras
 from digitus.keypoints.models.voter import Voter, VoterArchitecture, lay_out
 from digitus.keypoints.preprocess.samples import Samples
-from digitus.keypoints.preprocess.splits import spread_out
+from digitus.keypoints.preprocess.splits import distinct_poses, spread_out
 from digitus.keypoints.preprocess.stabilisation import camera_motion
+from digitus.keypoints.training import transfer
 from digitus.keypoints.training.budget import USUAL_CROPS, ComputeBudget
 from digitus.keypoints.training.plan import MANY_VIEWS, choose_transforms
 from digitus.keypoints.training.preparation import asked_windows
@@ -62,14 +63,11 @@ def build_pipeline(
     module: nn.Module | None = None,
 ) -> Pipeline:
     """Return a model that is ready for its first step."""
-    dataset, views, transforms = samples.dataset, samples.preprocessor.views, choose_transforms(settings)
-    encode = Tensor.sqrt if settings.model in GEOMETRIC else to_distance
-    rig = fit_rig(samples, found, asked_windows(views, settings), lambda x: encode(recolour(x, transforms, False)))
+    views, transforms = samples.preprocessor.views, choose_transforms(settings)
+    rig = fit_rig(samples, found, asked_windows(views, settings), network_input(settings.model, transforms))
     checks = fit_picture_checks(samples)
     transforms = replace(transforms, bgr=bool(checks.colour_blind.any()) and not transforms.grey)
-    names = tuple(dataset.cameras), views, tuple(dataset.keypoints)
-    config = ModelConfig(*names, samples.stabiliser is not None, transforms, settings.model)
-    config = replace(config, sessions=len(samples.stabiliser.sessions()) if samples.stabiliser else 1)
+    config = for_samples(ModelConfig((), views, (), False, transforms, settings.model), samples)
     build = partial(Pipeline, module=module, rig=rig, stabiliser=samples.stabiliser, picture_checks=checks)
     torch.default_generator.manual_seed(settings.seed)
     if wants_voter(found, rig, settings):
@@ -86,6 +84,54 @@ def build_pipeline(
             pipeline.network.answer_in(unit, -samples.centre / samples.scale)
         require_fit(pipeline, samples)
     return pipeline
+
+
+def carry_over(earlier: Pipeline, samples: Samples, found: FoundCameras, module: nn.Module | None) -> Pipeline:
+    """Return an earlier model for these samples, which are scaled as its own were, and for their cameras."""
+    config, found = earlier.config, transfer.with_earlier_cameras(found, earlier, samples)
+    windows = transfer.followed_windows(earlier, samples, found.cameras)
+    rig = fit_rig(samples, found, windows, network_input(config.model, config.transforms))
+    config = for_samples(config, samples)
+    if config.voter:
+        cameras = real_cameras(samples, found)
+        config = replace(config, voter=replace(config.voter, placements=cameras.rotations.shape[1]))
+    pipeline = Pipeline(
+        config, module, rig=rig, stabiliser=samples.stabiliser, picture_checks=fit_picture_checks(samples)
+    )
+    if config.voter:
+        pipeline.network.cameras = cameras
+    pipeline.fit_labels(samples)
+    transfer.take_over(pipeline, earlier)
+    return pipeline
+
+
+def for_samples(config: ModelConfig, samples: Samples) -> ModelConfig:
+    """Fill in what the data decide of a model's config."""
+    return replace(
+        config,
+        cameras=tuple(samples.dataset.cameras),
+        views=samples.preprocessor.views,
+        keypoints=tuple(samples.dataset.keypoints),
+        stabilised=samples.stabiliser is not None,
+        sessions=len(samples.stabiliser.sessions()) if samples.stabiliser else 1,
+    )
+
+
+def network_input(model: str, transforms: Transforms) -> Callable[[Tensor], Tensor]:
+    """Return what turns pixels (..., 4) into the values that a kind of model reads."""
+    encode = Tensor.sqrt if model in (*GEOMETRIC, LIFTER) else to_distance
+    return lambda pixels: encode(recolour(pixels, transforms, False))
+
+
+def real_cameras(samples: Samples, found: FoundCameras) -> RealCameras:
+    views = samples.preprocessor.views
+    pairs = zip(found.placements or [()] * len(views), found.cameras, strict=True)
+    placed = [own or [Placement(one, torch.eye(3))] if one else [] for own, one in pairs]
+    cameras = RealCameras(samples.preprocessor.sizes, max(1, *map(len, placed)))
+    for place, view in enumerate(views):
+        if placed[place]:
+            cameras.place(place, view, placed[place], samples.centre, samples.scale)
+    return cameras
 
 
 def wants_voter(found: FoundCameras, rig: Rig, settings: Settings) -> bool:
@@ -107,19 +153,12 @@ def design_voter(
     budget: ComputeBudget,
 ) -> Pipeline:
     """Place the voter's cameras and crops, build it, and say what was chosen."""
-    known = found.placements or [()] * len(config.views)
-    placed = [
-        own or [Placement(one, torch.eye(3))] if one else [] for own, one in zip(known, found.cameras, strict=True)
-    ]
-    cameras, some = RealCameras(rig.sizes, max(map(len, placed))), spread_out(torch.arange(samples.training), 2048)
-    for place, view in enumerate(config.views):
-        if placed[place]:
-            cameras.place(place, view, placed[place], samples.centre, samples.scale)
+    cameras, some = real_cameras(samples, found), spread_out(torch.arange(samples.training), 2048)
     layout = lay_out(cameras, rig.found, samples.labels[some], samples.motion[some], config.transforms.side)
     # A close crop must allow for the wide one's error. A wide one is disturbed only against overfitting.
     strength = min((1 if layout.hands else 0.5) * max(budget.crops / USUAL_CROPS, 1) ** 0.25, DESIGN.strong)
     config = replace(config, model=VOTER, transforms=replace(config.transforms, strength=strength))
-    architecture = VoterArchitecture(None, layout.hands, max(map(len, placed)), bool(rig.depth_rows.any()))
+    architecture = VoterArchitecture(None, layout.hands, cameras.rotations.shape[1], bool(rig.depth_rows.any()))
     pipeline = (
         None if settings.pretrained is False else if_pretrained(replace(config, voter=architecture), build, settings)
     )
@@ -170,14 +209,6 @@ def design(
         log.info(f"Camera {config.views[framing.view].name!r} is cropped to the keypoints, and is used as such.")
         pipeline.network.fit(framing, labels[labels.isfinite().all((1, 2))])
     return pipeline
-
-
-def distinct_poses(labels: Tensor) -> int:
-    """Count labels (N, K, 3) in time order, of which each counts as far as it has moved towards an unrelated pose."""
-    steps, spread = (
-        moves.square().nanmean((1, 2)).sqrt() for moves in (labels.diff(dim=0), labels - labels.nanmean(0))
-    )
-    return 1 + round(float((steps / (0.7 * spread.nanmean())).clamp(max=1).nan_to_num(1).sum()))
 
 
 def with_resnet(config: ModelConfig, build: Callable[..., Pipeline], settings: Settings) -> Pipeline | None:

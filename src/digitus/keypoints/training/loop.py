@@ -20,7 +20,7 @@ from digitus.errors import DivergedError, InputError, StoppedError
 from digitus.keypoints.geometry.metrics import MILLIMETRES, Score, score
 from digitus.keypoints.models.pipeline import PipelineOutput
 from digitus.keypoints.preprocess.samples import Samples
-from digitus.keypoints.preprocess.splits import spread_out
+from digitus.keypoints.preprocess.splits import novel_poses, spread_out
 from digitus.keypoints.runs.folder import CHECKPOINT, DESCRIPTION, HISTORY, Run, write_history
 from digitus.keypoints.training.checkpoint import Record
 from digitus.keypoints.training.clock import UNTIMED, Clock, Reserve
@@ -65,7 +65,8 @@ def fit(
     held_out = trainer.run(replace(clock, started=clock.started - record.seconds))
     pipeline, robot = state.pipeline.cpu().eval(), state.samples.dataset.robot
     unit, postures = record.settings.label_unit, postures_of(state.samples)
-    run = Run(folder, pipeline, unit, held_out, record.data, record.delay, robot, record.calibrated(), postures)
+    novel = novel_poses(state.samples.labels[record.training :], state.samples.labels[: record.training])
+    run = Run(folder, pipeline, unit, held_out, record.data, record.delay, robot, record.calibrated(), postures, novel)
     return Trained(run, record, state.samples, trainer.output)
 
 

@@ -35,6 +35,8 @@ from digitus.keypoints.preprocess.splits import by_novelty, split, spread_out
 from digitus.keypoints.preprocess.stabilisation import Stabiliser, camera_motion
 from digitus.keypoints.preprocess.synchronisation import choose_delay
 from digitus.keypoints.preprocess.view import View, measure_view
+from digitus.keypoints.runs.folder import Run
+from digitus.keypoints.training import transfer
 from digitus.keypoints.training.clock import UNTIMED, Clock
 from digitus.keypoints.training.settings import Settings
 
@@ -60,7 +62,11 @@ def choose_labels(dataset: Dataset, settings: Settings) -> tuple[Dataset, Settin
 
 
 def calibrate_video(
-    dataset: Dataset, settings: Settings, clock: Clock = UNTIMED, known: Mapping[str, Camera] | None = None
+    dataset: Dataset,
+    settings: Settings,
+    clock: Clock = UNTIMED,
+    known: Mapping[str, Camera] | None = None,
+    earlier: Run | None = None,
 ) -> tuple[Dataset, Settings, Calibration | None]:
     """Calibrate the cameras from tracked corners, if the data has video and poses, and else as far as they are `known`.
 
@@ -71,13 +77,16 @@ def calibrate_video(
         return dataset, settings, Calibration(given) if given else None
     progress.report("Calibrating", 0)
     effort = float(np.clip(clock.budget / FULL_EFFORT_SECONDS, *EFFORTS))
-    calibration = calibrate_recordings(in_metres(dataset, settings.label_unit), known, effort)
+    before = transfer.calibrated_cameras(earlier) if earlier else {}
+    before = {name: camera for name, camera in before.items() if name in dataset.cameras and name not in (known or {})}
+    calibration = calibrate_recordings(in_metres(dataset, settings.label_unit), before | dict(known or {}), effort)
+    calibration = transfer.with_moves_told(calibration, before)
     progress.report("Calibrating", 1)
     if settings.delay is not None:
         calibration = replace(calibration, cameras=tuple(replace(one, late_ms=None) for one in calibration.cameras))
     for one in calibration.cameras:
         if one.contradiction:
-            log.warning(one.contradiction)
+            log.warning(f"The data contradicts what was given about camera {one.name!r}: {one.contradiction}.")
         if one.late_ms and abs(one.late_ms) >= NOTABLE_MS:
             log.info(f"Camera {one.name!r} is {one.late_ms:.0f} ms late, so its frames get the labels of that moment.")
     fixed = any(one.camera and not one.link for one in calibration.cameras)
@@ -90,13 +99,15 @@ def calibrate_video(
     return in_step(dataset, calibration), settings, calibration
 
 
-def decode(dataset: Dataset, settings: Settings, clock: Clock = UNTIMED) -> Samples:
+def decode(dataset: Dataset, settings: Settings, clock: Clock = UNTIMED, earlier: Run | None = None) -> Samples:
     """Split the data, measure the views on the training frames, and decode as much as there is time for."""
     parts = list(split(dataset, at_random=settings.split == "random"))
     require_motion(dataset)
     if dataset.recordings and clock.timed:
         parts[1] = spread_out(parts[1], HELD_OUT_FRAMES)
-    preprocessor, labels = Preprocessor(measure_views(dataset, parts[0], settings)), mended_labels(dataset, None)
+    shrinks = {view.name: view.shrink for view in earlier.pipeline.config.views} if earlier else {}
+    preprocessor = Preprocessor(measure_views(dataset, parts[0], settings, shrinks))
+    labels = mended_labels(dataset, None)
     # Each part by novelty, and the parts in step, so that stopping anywhere leaves enough of both.
     order = np.concatenate([rows[by_novelty(labels[rows])] for rows in parts])
     order = order[np.argsort(np.concatenate([np.arange(len(rows)) / len(rows) for rows in parts]), stable=True)]
@@ -205,7 +216,7 @@ def warn_of_thinning(work: str, wanted: int, kept: int) -> None:
     )
 
 
-def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> list[View]:
+def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings, shrinks: Mapping[str, int]) -> list[View]:
     chosen = {find_name(name, dataset.cameras, "--views") for name in settings.views or dataset.cameras}
     may_crop = settings.model in GEOMETRIC and settings.crop == "auto" and not settings.center_crop
     poses = mended_labels(dataset, None)[rows]
@@ -221,7 +232,7 @@ def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings) -> lis
         some = {row for kind in kinds.keys() - unwanted for row in few_of(dataset, kinds[kind], MEASURED_FRAMES)}
         if some:
             frames = (dataset.read(row, [camera])[0]._replace(**unwanted) for row in sorted({*some, *furthest}))  # type: ignore[arg-type]
-            views.append(measure_view(camera, list(frames), may_crop))
+            views.append(measure_view(camera, list(frames), may_crop, shrinks.get(camera, 1)))
     if not views:
         raise InputError(f"--inputs is {settings.inputs}, and no camera that is used has it. Give --inputs both.")
     return views

@@ -21,12 +21,14 @@ from digitus.keypoints.preprocess.cache import cached
 from digitus.keypoints.preprocess.labels import label_changes
 from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.samples import Samples, select
+from digitus.keypoints.runs.folder import Run
 from digitus.keypoints.training.budget import compute_budget
 from digitus.keypoints.training.checkpoint import Checkpoint, Record
 from digitus.keypoints.training.clock import UNTIMED, Clock
-from digitus.keypoints.training.design import build_pipeline
+from digitus.keypoints.training.design import build_pipeline, carry_over
 from digitus.keypoints.training.plan import choose_transforms, make_plan
 from digitus.keypoints.training.settings import Settings
+from digitus.keypoints.training.transfer import LR_SCALE
 
 log = logging.getLogger(__name__)
 
@@ -67,16 +69,23 @@ def initialise(
     accelerator: Accelerator,
     clock: Clock = UNTIMED,
     module: nn.Module | None = None,
+    earlier: Run | None = None,
 ) -> TrainingState:
-    """Build the model and plan its training, for the time that is left."""
+    """Build the model, or carry an `earlier` run's over, and plan its training for the time that is left."""
     count = samples.trained_on(settings.merge_validation)
     budget = compute_budget(settings, count, len(samples.preprocessor.views), clock, accelerator)
-    pipeline = build_pipeline(samples, cameras, settings, budget, module)
+    if earlier:
+        samples = samples.scaled_by(earlier.pipeline.centre, earlier.pipeline.scale)
+        pipeline = carry_over(earlier.pipeline, samples, cameras, module)
+        log.info(f"Starting from the model of {earlier.folder}.")
+    else:
+        pipeline = build_pipeline(samples, cameras, settings, budget, module)
     describe(pipeline, samples, settings)
     processes, lr_scale = accelerator.num_processes, budget.voter_lr_scale if pipeline.config.voter else budget.lr_scale
+    plan = make_plan(settings, pipeline.config, count, lr_scale, str(accelerator.mixed_precision), processes)
     record = Record(
         settings=settings,
-        plan=make_plan(settings, pipeline.config, count, lr_scale, str(accelerator.mixed_precision), processes),
+        plan=replace(plan, lr=plan.lr * LR_SCALE) if earlier and not settings.lr else plan,
         config=pipeline.config,
         data=samples.dataset.digest(),
         rows=samples.rows.tolist(),
@@ -101,7 +110,7 @@ def restore(checkpoint: Checkpoint, dataset: Dataset, folder: Path, module: nn.M
     samples = select(dataset, preprocessor, decoded, rows, record.training, extras["motion"], record.delay)
     if len(changed := rows[samples.digests != record.digests]):
         raise other_data(dataset, folder, f"the frames of sample {dataset.ids[changed[0]]!r} differ")
-    samples = replace(samples, stabiliser=pipeline.stabiliser)
+    samples = replace(samples, stabiliser=pipeline.stabiliser).scaled_by(pipeline.centre, pipeline.scale)
     return TrainingState(record, pipeline, samples, extras["totals"], extras["difficulty"], checkpoint.optimizer)
 
 

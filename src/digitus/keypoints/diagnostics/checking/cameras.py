@@ -34,9 +34,13 @@ class Camera:
         self.footage = Footage.of(samples, place, FRAMES)
 
     def findings(self) -> Iterator[Finding]:
-        if self.rig.likeness[self.place] != 0 or self.rig.found[self.place]:  # or else none was looked for
+        estimates = self.run.calibration.cameras if self.run.calibration else ()
+        estimate = next((one for one in estimates if one.name == self.view.name and one.camera), None)
+        sought = self.rig.likeness[self.place] != 0 or self.rig.found[self.place]
+        if sought and not estimate:  # a calibration has findings of its own
             yield self.calibration()
-        yield from self.movement()
+        if not (estimate and estimate.poses):
+            yield from self.movement()
 
     def calibration(self) -> Finding:
         likeness = f"likeness {float(self.rig.likeness[self.place]):.2f}"

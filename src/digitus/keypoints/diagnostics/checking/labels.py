@@ -35,6 +35,8 @@ def mending(dataset: Dataset, samples: Samples) -> Iterator[Finding]:
 def learning(samples: Samples, run: Run) -> Iterator[Finding]:
     if run.held_out is None:
         return
+    if run.error_unknown:
+        yield Finding("warning", "samples", run.error_unknown)
     guess_mm = error_of_the_mean(samples, run)
     text = (
         f"The held-out RMSE is {run.held_out.rmse_mm:.2f} mm, against {guess_mm:.2f} mm for always giving the mean. "

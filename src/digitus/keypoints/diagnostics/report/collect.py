@@ -18,7 +18,7 @@ from digitus.keypoints.diagnostics.report.results import Facts, Results
 from digitus.keypoints.diagnostics.reprojection import Canvas, Projector, noting_use
 from digitus.keypoints.geometry.metrics import score
 from digitus.keypoints.geometry.warps import project
-from digitus.keypoints.inference.opencv import pinholes, write_cameras
+from digitus.keypoints.inference.opencv import determined_cameras, write_cameras
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.models.pipeline import OWN, PipelineOutput
 from digitus.keypoints.preprocess.samples import Samples
@@ -48,7 +48,7 @@ def report_reserve(views: int) -> Reserve:
 def write_extras(run: Run, record: Record, dataset: Dataset, samples: Samples, output: PipelineOutput) -> None:
     """Add to a saved run. `output` is the model's for the samples that follow the training ones."""
     with dispensable(run.folder / OPENCV) as path:
-        write_cameras(path, run, pinholes(run))
+        write_cameras(path, run, determined_cameras(run))
     with dispensable(run.folder / REPORT) as path:
         page = render(results_of(run, record, dataset, samples, output))
         with atomic(path) as scratch:
@@ -99,6 +99,7 @@ def results_of(run: Run, record: Record, dataset: Dataset, samples: Samples, out
         canvases=canvases,
         predict=lambda some, given: predict(first + some, given),
         merged=record.settings.merge_validation,
+        error_unknown=run.error_unknown,
         delay=str(run.delay or ""),
         camera_facts={
             view.name: camera_facts(run, samples, place, labels[first:], points)
@@ -147,6 +148,7 @@ def attempted_findings(dataset: Dataset, samples: Samples, run: Run) -> list[Fin
 def choices(run: Run, record: Record) -> Facts:
     config, plan, last = run.pipeline.config, record.plan, record.history[-1]
     origin = "your module" if config.model == OWN else "pretrained weights" if record.settings.pretrained else "scratch"
+    by_camera = "each camera's own" if any(one.late_ms for one in run.estimates()) else "not corrected"
     ours = {}
     if architecture := config.architecture or config.voter:
         origin = "scratch" if architecture.trunk else "a pretrained ResNet-18"
@@ -155,7 +157,7 @@ def choices(run: Run, record: Record) -> Facts:
         "Model": config.model,
         "Started from": origin,
         **ours,
-        "Label delay": str(run.delay or "not corrected"),
+        "Label delay": str(run.delay or by_camera),
         "Parameters": f"{sum(weights.numel() for weights in run.pipeline.parameters()):,}",
         "Input of a view": f"{config.transforms.side}×{config.transforms.side}",
         "Optimiser": plan.optimizer,

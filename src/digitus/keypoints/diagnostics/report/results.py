@@ -35,6 +35,7 @@ class Results:
     canvases: Callable[[int], list[Canvas]]  # a sample's views, and then any diagrams
     predict: Callable[[np.ndarray, np.ndarray], np.ndarray]  # samples (n,), from only the views (n, V) that are given
     merged: bool = False  # whether these samples were trained on too
+    error_unknown: str = ""  # why their error says little of a new recording, if it does
     delay: str = ""  # of the labels, in words
     camera_facts: Mapping[str, Facts] = field(default_factory=dict)
     findings: Sequence[Finding] = ()

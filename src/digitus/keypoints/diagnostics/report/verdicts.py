@@ -75,6 +75,8 @@ def overall(results: Results) -> Verdict:
         return Verdict(f"The model does {how} better than guessing.", figures, "bad")
     if model.median_mm > LIMITS.rough * guessing.median_mm:
         return Verdict("The model follows the keypoints only roughly.", figures, "warn")
+    if results.error_unknown:
+        return Verdict("The model has learnt these poses.", f"{figures} {results.error_unknown}", "warn")
     return Verdict("The model has learnt to find the keypoints.", figures, "good")
 
 
