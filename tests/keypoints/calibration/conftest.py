@@ -35,6 +35,7 @@ TRUTH = SimpleNamespace(
         "side": looking([0.42, -0.33, 0.36], [0.17, 0, 0.14], 220, -0.15),
         "wrist": looking([0.02, 0, 0.05], [0.3, 0, 0], 190, link="hand"),
     },
+    moved=looking([0.42, -0.30, 0.39], [0.19, 0.02, 0.14], 220, -0.15),  # the side camera, on another day
     late_ms={"side": 100, "wrist": 0},
     elbow_deg=3.0,
 )
@@ -80,8 +81,7 @@ def record(folder, recordings, cameras, held=()):
         np.savetxt(
             place / "log.csv", np.c_[times, logged], delimiter=",", header=f"time,{','.join(JOINTS)}", comments=""
         )
-        for name in cameras:
-            camera = TRUTH.cameras[name]
+        for name, camera in cameras.items():
             with av.open(str(place / f"{name}.mp4"), "w") as file:
                 stream = file.add_stream("h264", FPS, {"crf": "12", "preset": "ultrafast"}, width=240, height=180)
                 for poses in robot.poses(path(times - TRUTH.late_ms[name] / 1000), ["upper", "fore", "hand"]):
@@ -99,9 +99,14 @@ def truth():
 
 @pytest.fixture(scope="session")
 def dotted_arm(tmp_path_factory):
-    return record(tmp_path_factory.mktemp("dotted"), 4, ["side", "wrist"])
+    return record(tmp_path_factory.mktemp("dotted"), 4, TRUTH.cameras)
 
 
 @pytest.fixture(scope="session")
 def planar_arm(tmp_path_factory):
-    return record(tmp_path_factory.mktemp("planar"), 3, ["side"], held=("pan", "roll"))
+    return record(tmp_path_factory.mktemp("planar"), 3, {"side": TRUTH.cameras["side"]}, held=("pan", "roll"))
+
+
+@pytest.fixture(scope="session")
+def moved_arm(tmp_path_factory):
+    return record(tmp_path_factory.mktemp("moved"), 2, {"side": TRUTH.moved})

@@ -90,8 +90,10 @@ def test_a_run_keeps_its_calibration_and_prefers_it_to_the_models_own_cameras(ru
     calibration = Calibration((Estimate("left", camera, trusted=True, position_sigma_mm=2),))
     description = json.loads((folder / "run.json").read_bytes()) | {"calibration": calibration.to_dict()}
     (folder / "run.json").write_text(json.dumps(description))
-    told = [(one.name, one.trusted, one.position_sigma_mm) for one in digitus.load(folder).run.estimates()]
-    assert told == [("top", False, None), ("left", True, 2), ("right", False, None)]
+    top, left, right = digitus.load(folder).run.estimates()
+    assert (left.name, left.trusted, left.position_sigma_mm) == ("left", True, 2)
+    assert Calibration((top, right)).to_dict() == Calibration(tuple(run.estimates()[::2])).to_dict()
+    assert not top.trusted and not right.trusted
 
 
 def test_a_report_that_fails_costs_only_the_report(command, run, edited, tmp_path, monkeypatch):

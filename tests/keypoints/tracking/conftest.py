@@ -2,13 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-import digitus
 from digitus.keypoints.experiments import scene
-
-
-@pytest.fixture(scope="package")
-def onnx_file(run, tmp_path_factory):
-    return digitus.export(run.folder, tmp_path_factory.mktemp("onnx") / "hand.onnx").path
 
 
 @pytest.fixture(scope="package")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from digitus.keypoints.geometry.warps import project
 from digitus.keypoints.models.triangulator import back_project, worst_miss
-from digitus.keypoints.training.batches import RIVALS, batch_order, with_hard_examples
+from digitus.keypoints.training.batches import RIVALS, batch_order, by_motion, with_hard_examples
 
 
 @given(count=st.integers(2, 60), size=st.integers(2, 20), seed=st.integers(0, 9))
@@ -31,3 +31,9 @@ def test_difficulty_is_how_far_a_counted_view_looks_past_its_point():
     observations = back_project(cameras, torch.eye(3)[[2, 0]], pixels, torch.ones(2, 2, 3, 1), torch.zeros(2, 2, 3, 2))
     counted = torch.tensor([[True, True], [True, False]])
     assert worst_miss(observations, points, counted).tolist() == pytest.approx([0.5, 0])
+
+
+def test_a_robot_at_rest_is_drawn_less_often_and_no_sample_is_lost():
+    path = torch.cat([torch.zeros(50), torch.arange(1.0, 51)])
+    counts = by_motion(path[:, None, None].expand(-1, 2, 3)).bincount()
+    assert counts.min() >= 1 and counts[50:].sum() / counts[:50].sum() == pytest.approx(1.15 / 0.15, rel=0.05)

@@ -15,7 +15,7 @@ from digitus.keypoints.training.settings import Settings
 
 @given(samples=st.floats(0, 1e7), more=st.floats(1, 100))
 def test_more_time_never_brings_a_smaller_model_or_a_higher_rate(samples, more):
-    short, long = ComputeBudget(samples, True), ComputeBudget(samples * more, True)
+    short, long = (ComputeBudget(count, True, count) for count in (samples, samples * more))
     assert short.size.side <= long.size.side and short.size.trunk <= long.size.trunk
     assert short.lr_scale >= long.lr_scale >= 1
 
@@ -40,7 +40,7 @@ def test_counted_steps_give_one_model_on_any_hardware():
 def test_a_run_of_another_size_opens_with_that_size(
     edited, scene, frames, without_report, tmp_path, monkeypatch, samples
 ):
-    monkeypatch.setattr(state, "compute_budget", lambda *_: ComputeBudget(samples, True))
+    monkeypatch.setattr(state, "compute_budget", lambda *_: ComputeBudget(samples, True, samples))
     run = digitus.train(edited(), tmp_path / "run", epochs=1, views="top", steady=False)
     config = json.loads((run.folder / "run.json").read_text())["config"]
     assert config["transforms"]["side"] == SIZES[samples].side

@@ -28,7 +28,7 @@ def test_every_optimiser_learns_at_its_default_rate(name, loss):
     inputs = torch.randn(64, 8)
     wanted = inputs @ torch.randn(8, 3) / 8
     for step in range(150):
-        set_rates(optimizer, "linear", step / 150)
+        set_rates(optimizer, "linear", step / 150, step)
         optimizer.zero_grad()
         penalty(body(inputs) - wanted, loss).mean().backward()
         optimizer.step()
@@ -46,7 +46,7 @@ def test_every_optimiser_learns_at_its_default_rate(name, loss):
 def test_a_schedule_gives_each_group_its_share_of_its_peak(schedule, shares):
     _, optimizer = optimised("adam")
     for done, share in zip([0, 0.1, 0.3, 0.5, 1], shares, strict=True):
-        set_rates(optimizer, schedule, done)
+        set_rates(optimizer, schedule, done, 0)
         assert [group["lr"] / group["peak"] for group in optimizer.param_groups] == pytest.approx([share] * 3)
 
 

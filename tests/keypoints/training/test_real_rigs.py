@@ -16,6 +16,7 @@ from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.models import triangulator
 from digitus.keypoints.preprocess.labels import frame_times
 from digitus.keypoints.preprocess.screening import absurd
+from digitus.keypoints.preprocess.splits import distinct_poses
 from digitus.keypoints.training import design
 
 pytestmark = pytest.mark.usefixtures("without_report", "smallest_model")
@@ -54,8 +55,8 @@ def test_only_labels_beyond_a_gap_are_absurd():
 def test_a_video_counts_by_its_moves_and_not_by_its_frames():
     poses = torch.randn(200, 21, 3, generator=torch.Generator().manual_seed(0))
     glides = poses[:-1, None].lerp(poses[1:, None], torch.arange(30.0).view(-1, 1, 1) / 30).flatten(0, 1)
-    assert design.distinct_poses(poses) == design.distinct_poses(poses.repeat_interleave(30, 0)) == 200
-    assert 200 < design.distinct_poses(glides) < 600
+    assert distinct_poses(poses) == distinct_poses(poses.repeat_interleave(30, 0)) == 200
+    assert 200 < distinct_poses(glides) < 600
 
 
 def test_times_are_counted_in_frames_and_recordings_are_kept_apart(edited):
@@ -115,7 +116,7 @@ def test_pictures_cropped_to_their_subject_are_learned_without_internet_access(f
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", offline)
     monkeypatch.setattr(design, "DESIGN", design.DesignConfig(resnet_samples=0))
-    run = digitus.train(followed, tmp_path, epochs=15, resize=48)
+    run = digitus.train(followed, tmp_path, epochs=20, resize=48)
     assert "starts from scratch" in caplog.text and "no route to the hub" in caplog.text
     labels = open_dataset(followed, "train").labels
     assert run.pipeline.config.model == "lifter"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from digitus.keypoints.calibration.self_calibration import FoundCameras
+from digitus.keypoints.calibration.self_calibration import FoundCameras, self_calibrate
 from digitus.keypoints.experiments.scene import CAMERAS, camera_at
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.training.budget import ComputeBudget
@@ -47,14 +47,14 @@ def test_the_search_ends_in_physical_cameras_that_project_the_labels(samples):
 
 def test_frames_that_do_not_go_with_their_labels_give_no_camera(samples):
     backwards = replace(samples, labels=samples.labels.flip(0), rows=samples.rows[::-1])
-    found = calibrate(backwards, Settings(), known=[None, TRUE[1], TRUE[2]])
+    found = self_calibrate(backwards, known=[None, TRUE[1], TRUE[2]])
     assert found.cameras[0] is None and found.cameras[1] is TRUE[1] and max(found.likeness) < 0.1
 
 
 @pytest.mark.parametrize("crop", ["auto", "top=4:0:90:80"])
 def test_a_model_gives_back_the_cameras_that_it_was_given(samples, crop):
     given = FoundCameras.given([TRUE[0], None, replace(TRUE[2], link="wrist")])
-    pipeline = build_pipeline(samples, given, resolve({"crop": crop}), ComputeBudget(0, True))
+    pipeline = build_pipeline(samples, given, resolve({"crop": crop}), ComputeBudget(0, True, 0))
     top, left, right = pipeline.cameras()
     assert left is right is None
     assert pixels_off(top, TRUE[0], samples.dataset.labels) < 1e-3

@@ -96,7 +96,8 @@ def test_held_out_samples_leave_no_trace_in_the_model(edited, scene, tmp_path):
     other = digitus.train(edited(spoil), tmp_path / "other", epochs=1, **BRIEF).pipeline
     assert one.config == other.config
     changed = {name for name, value in one.state_dict().items() if not torch.equal(value, other.state_dict()[name])}
-    assert changed - {"network.disagreement_limit", "network.heatmaps.ood.limit"} == {"sigma_scale"}
+    limits = {f"evidence_checks.{name}" for name in one.evidence_checks.state_dict()} | {"network.heatmaps.ood.limit"}
+    assert changed - limits == {"sigma_scale"}
 
 
 def test_slow_decoding_thins_the_frames_and_says_so(edited, tmp_path, monkeypatch, caplog):
@@ -176,3 +177,9 @@ def test_merging_the_validation_samples_trains_on_all_and_claims_no_error(edited
     digitus.train(edited(), tmp_path / "run", epochs=1, merge_validation=True, **QUICK)
     run = digitus.load(tmp_path / "run").run
     assert (len(run.trained_on()), run.held_out) == (40, None)
+
+
+def test_a_table_carries_a_run_over_though_it_is_too_short_to_find_cameras(run, edited, scene, tmp_path):
+    new = digitus.train(edited(), tmp_path / "new", init=run.folder, epochs=2)
+    assert digitus.evaluate(new, scene).median_mm < 1.5 * digitus.evaluate(run, scene).median_mm
+    assert new.error_unknown and not run.error_unknown

@@ -39,7 +39,7 @@ class LikenessConfig:
 
 LIKENESS = LikenessConfig()
 NOT_FOUND = "No fixed camera explains its pictures. See that the keypoints are in its view, and record more poses."
-UNDETERMINED = "The model can use it, but the labels do not determine where it stands."
+UNDETERMINED = "The model can use it, but the data do not determine where it stands."
 MORE_MOTION = "Record a few hundred different poses, nearer and farther as well as across, or video with a robot's log."
 ROUGH = "It was found from the labels, so its pose is rough. Video with the robot's joints gives a precise one."
 UNCHECKED = "It is as it was given. Video with a log of joint angles or of a pose would check it."

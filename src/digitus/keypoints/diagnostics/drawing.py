@@ -67,7 +67,7 @@ def draw(
     count = max((len(points) for points in (labels, predictions) if points is not None), default=0)
     side = max(picture.shape[:2])
     radius = mark_radius(side, count)
-    width = max(1, round(radius / 6))
+    width = max(1, round(radius / 4))
 
     def spots(points: np.ndarray | None) -> dict[int, list[int]]:
         pixels = np.empty((0, 2)) if points is None else canvas.pixels(points)

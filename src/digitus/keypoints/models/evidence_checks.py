@@ -27,26 +27,35 @@ class EvidenceChecks(nn.Module):
 
     disagreement_limit: Tensor
     vaguest: Tensor
+    usual: Tensor
 
     def __init__(self, views: int) -> None:
         super().__init__()
         self.register_buffer("disagreement_limit", torch.tensor(1e9))
         self.register_buffer("vaguest", torch.full((views,), -1e9))  # mean log sigma of a view that sees the keypoints
+        self.register_buffer("usual", torch.full((views,), 1e9))  # and the median of that
 
     def forward(self, evidence: Evidence, present: Tensor, inspection: Inspection, allowed: Tensor | None) -> Judgement:
         """A view whose background has changed is believed if it is sure of the keypoints, and is in its place.
 
-        Its depth can show that, and so can two other views that confirm its points.
+        Two other views can confirm its points, or its depth can show its place if no view contradicts it. It is
+        compared as if it were as precise as usual, since a vague answer would agree with anything.
         """
         novelty = 0.0 * present if evidence.novelty is None else evidence.novelty * present
         strange = present & ((novelty > 1) | inspection.unfamiliar)
         allowed = present if allowed is None else present & allowed
         if (seen := evidence.observations) is None or evidence.comparable is None:
             return Judgement(allowed & ~strange, strange, 0 * strange, evidence, None, novelty)
-        pairs = compare(seen.planes, seen.log_sigma)
-        sure = present & evidence.comparable & (novelty <= 1) & (seen.log_sigma.mean((2, 3)) < self.vaguest)
-        confirmed = (sure[:, None] & (pairs.disagreement <= self.disagreement_limit)).sum(-1) > 2  # with itself
-        strange = strange & ~(sure & (confirmed | ~inspection.unplaced))
+        vagueness = seen.log_sigma.mean((2, 3))
+        pairs = compare(
+            seen.planes, seen.log_sigma - ((vagueness - self.usual).clamp(min=0) * strange)[..., None, None]
+        )
+        sure = present & evidence.comparable & (novelty <= 1) & (vagueness < self.vaguest)
+        close = pairs.disagreement <= self.disagreement_limit - HEALTH.confirming_margin
+        agreeing = (sure[:, None] & close).sum(-1)  # with itself
+        strange = strange & ~(
+            sure & ((agreeing > 2) | (~inspection.unplaced & (agreeing == sure.sum(1, keepdim=True))))
+        )
         votes = vote(pairs, allowed & ~strange & evidence.comparable, self.disagreement_limit)
         faults = votes.outvoted * int(Fault.OUTVOTED) + votes.disputed * int(Fault.DISPUTED)
         return Judgement(allowed & ~strange & ~votes.outvoted, strange, faults, evidence, votes, novelty)
@@ -67,4 +76,5 @@ class EvidenceChecks(nn.Module):
             planes, log_sigma = torch.cat([one.planes for one in seen]), torch.cat([one.log_sigma for one in seen])
             self.disagreement_limit.fill_(disagreement_limit(planes, log_sigma, present & comparable))
             vagueness = log_sigma.mean((2, 3)).where(present, torch.nan)
+            self.usual = vagueness.nanquantile(0.5, dim=0).nan_to_num(1e9)
             self.vaguest = (vagueness.nanquantile(0.98, dim=0) + HEALTH.vagueness_margin).nan_to_num(-1e9)

@@ -40,6 +40,7 @@ class HealthConfig:
     novelty_margin: float = 3  # times the score of nearly the most novel held-out picture
     least_disagreement: float = math.log(4**2)  # views within four sigmas of each other always agree
     disagreement_margin: float = math.log(1.6**2)  # above the disagreement of 95% of held-out samples
+    confirming_margin: float = math.log(1.6**2)  # under that limit, for others to vouch for a view that looks wrong
     vagueness_margin: float = 0.6  # above the mean log sigma of nearly the vaguest held-out picture
     dissent_sigmas: float = 3  # within which sigma keeps a view that was outvoted
     keypoint_lead: float = 1.0  # the most that one keypoint counts above the median, so one miss outvotes no view

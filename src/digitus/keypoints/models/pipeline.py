@@ -173,8 +173,7 @@ class Pipeline(nn.Module):
         points, own_sigma = found.mean, found.log_sigma.exp() * self.sigma_scale
         sigma = torch.maximum(own_sigma, self.evidence_checks.least_sigma(judgement, points))
         sigma = torch.maximum(sigma, HEALTH.slide_sigma * (slide * used).amax(1)[:, None, None])
-        clashing = ((points[:, None] - points[:, :, None]).square().sum(-1) < self.least_apart.square()).any(-1, True)
-        sigma = torch.maximum(sigma, clashing * self.label_spread)  # one of the two was mistaken for the other
+        sigma = torch.maximum(sigma, self.crowding(points))
         if not self.network.allows_for_gaps:
             lacking = (~used | has(faults, Fault.DEPTH)).any(1)[:, None, None]
             sigma = torch.maximum(sigma, lacking * self.label_spread)
@@ -185,6 +184,13 @@ class Pipeline(nn.Module):
         points = points * self.scale + self.centre + empty
         planes = self.planes_of(evidence, sound & ~strange)
         return PipelineOutput(points, sigma * self.scale + empty, used, faults, covariance, planes)
+
+    def crowding(self, points: Tensor) -> Tensor:
+        """Return the least sigma (B, K, 3) of points that are nearer to another than they ever were in training."""
+        apart = ((points[:, None] - points[:, :, None]).square().sum(-1) + 1e-12).sqrt()
+        clashing = (apart < self.least_apart).any(-1, True)  # one of the two was mistaken for the other
+        shortfall = (self.least_apart / CLASH - apart).amax(-1, True)
+        return torch.maximum(clashing * self.label_spread, shortfall / 2)
 
     def slide(self, inspection: Inspection) -> Tensor:
         """Return how far each camera (B, V) may have slid: as far as its picture shifted, unless it only turned."""

@@ -245,9 +245,7 @@ def open_run(folder: Path, module: nn.Module | None = None) -> Run:
         calibration = Calibration.from_dict(description["calibration"]) if description.get("calibration") else None
         postures = np.array(description["postures"]) if description.get("postures") else None
         unit, data, novel = description["label_unit"], description["data"], description.get("novel_poses")
-        run = Run(
-            folder, pipeline, unit, held_out, data, delay, robot, calibration, postures, description.get("novel_poses")
-        )
+        run = Run(folder, pipeline, unit, held_out, data, delay, robot, calibration, postures, novel)
     with reading(folder / WEIGHTS, "this run's weights"):
         pipeline.load_state_dict(weights)
     pipeline.eval()

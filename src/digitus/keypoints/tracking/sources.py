@@ -6,7 +6,6 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -14,16 +13,13 @@ import numpy as np
 from digitus.errors import InputError
 from digitus.keypoints.runtime.description import Description
 from digitus.keypoints.runtime.names import find_name
-from digitus.keypoints.tracking.tracker import Tracked, Tracker
-
-if TYPE_CHECKING:
-    from digitus.keypoints.runs.folder import Run
+from digitus.keypoints.tracking.tracker import Model, Tracked, Tracker
 
 type Source = str | int | PathLike[str]
 
 
 def track(
-    model: str | PathLike[str] | Run,
+    model: Model,
     camera: Mapping[str, Source] | Sequence[str] = (),
     replay: str | PathLike[str] | None = None,
     max_sigma_mm: float | None = None,

@@ -22,6 +22,8 @@ from digitus.keypoints.tracking.watch import Watch
 if TYPE_CHECKING:
     from digitus.keypoints.runs.folder import Run
 
+type Model = str | PathLike[str] | Run  # an alias is evaluated late, so reading a signature needs no torch
+
 LONGEST_UNCONFIRMED = 0.25  # seconds
 
 log = logging.getLogger(__name__)
@@ -75,7 +77,7 @@ class Tracked(Prediction):
 class Tracker:
     """Follows the keypoints through one stream of frames. Use one for each stream, and from one thread."""
 
-    def __init__(self, model: str | PathLike[str] | Run, max_sigma_mm: float | None = None, threads: int = 1) -> None:
+    def __init__(self, model: Model, max_sigma_mm: float | None = None, threads: int = 1) -> None:
         """`model` is an ONNX file or a run folder. `max_sigma_mm` replaces the run's own limit for `ok`."""
         self.model = open_model(model, threads)
         self.about = self.model.about.limited_to(max_sigma_mm)
@@ -118,7 +120,7 @@ def measured_points(seen: Measurement) -> np.ndarray:
     return np.where(seen.used.any(-1)[..., None, None], seen.points, np.nan)
 
 
-def open_model(model: str | PathLike[str] | Run, threads: int) -> Measurer:
+def open_model(model: Model, threads: int) -> Measurer:
     if threads < 1:
         raise InputError(f"The tracker cannot run on {threads} threads. Give 1 or more.")
     if isinstance(model, str | PathLike) and not Path(model).is_dir():

@@ -23,7 +23,7 @@ def make_optimizer(network: Network, plan: Plan) -> torch.optim.Optimizer:
     groups: list[dict[str, Any]] = [
         {"params": [weight for weight in weights if id(weight) in hidden], "peak": plan.lr, "hidden": True},
         {"params": [weight for weight in weights if id(weight) not in hidden], "peak": plan.lr},
-        {"params": cameras, "peak": CAMERA_RATE, "weight_decay": 0.0},
+        {"params": cameras, "peak": CAMERA_RATE, "weight_decay": 0.0, "warmup": plan.camera_warmup},
     ]
     match plan.optimizer:
         case "muon":
@@ -40,12 +40,12 @@ def make_optimizer(network: Network, plan: Plan) -> torch.optim.Optimizer:
             return torch.optim.Adagrad(groups)
 
 
-def set_rates(optimizer: torch.optim.Optimizer, schedule: str, done: float) -> None:
+def set_rates(optimizer: torch.optim.Optimizer, schedule: str, done: float, step: int) -> None:
     """All schedules but the constant one rise briefly, and fall to zero."""
     falling = min(1, (1 - done) / 0.7) if schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
     share = 1 if schedule == "constant" else min(done / 0.03 + 0.01, falling)
     for group in optimizer.param_groups:
-        group["lr"] = share * group["peak"]
+        group["lr"] = share * group["peak"] * min((step + 1) / group.get("warmup", 1), 1) ** 2
 
 
 def memory_of(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:

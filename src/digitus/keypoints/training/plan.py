@@ -16,6 +16,7 @@ RESNET_RATE = 4  # times those, since its pretrained weights are that much large
 MOMENTA = {"muon": 0.95, "adam": 0.9, "adamw": 0.9, "sgd": 0.9}
 VOTER_MOMENTUM = 0.9  # of Muon, in runs that may have only a few hundred steps
 VOTER_CHECKED = 16  # since predicting one sample costs a voter as much as learning from two
+CAMERA_WARMUP = 250  # steps. A network that cannot yet point at the keypoints would shrink their projections
 SIDES = dict.fromkeys(GEOMETRIC, USUAL.side) | {SMALL: 112}
 
 
@@ -31,6 +32,7 @@ class Plan:
     mining: bool = False  # of hard examples, which then come up more often
     by_motion: bool = False  # whether samples come up more often the further the robot moved into them
     checked: int | None = None  # held-out samples that each check but the last scores, if not all
+    camera_warmup: int = 1  # steps over which the cameras begin to learn
 
 
 def make_plan(
@@ -61,6 +63,7 @@ def make_plan(
         bool(architecture and architecture.refiner),
         config.voter is not None,
         VOTER_CHECKED if config.voter and settings.minutes else None,
+        1 if config.voter else CAMERA_WARMUP,
     )
 
 

@@ -89,6 +89,8 @@ def calibrate_video(
             log.warning(f"The data contradicts what was given about camera {one.name!r}: {one.contradiction}.")
         if one.late_ms and abs(one.late_ms) >= NOTABLE_MS:
             log.info(f"Camera {one.name!r} is {one.late_ms:.0f} ms late, so its frames get the labels of that moment.")
+    if joints := ", ".join(calibration.joints_off):
+        log.warning(f"These joints are off their logged angles: {joints}. digitus calibrate can correct the labels.")
     fixed = any(one.camera and not one.link for one in calibration.cameras)
     if fixed and not settings.views and (carried := {one.name: one.link for one in calibration.cameras if one.link}):
         for name, link in carried.items():

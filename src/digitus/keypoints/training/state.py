@@ -85,7 +85,7 @@ def initialise(
     plan = make_plan(settings, pipeline.config, count, lr_scale, str(accelerator.mixed_precision), processes)
     record = Record(
         settings=settings,
-        plan=replace(plan, lr=plan.lr * LR_SCALE) if earlier and not settings.lr else plan,
+        plan=replace(plan, lr=plan.lr * LR_SCALE, camera_warmup=1) if earlier and not settings.lr else plan,
         config=pipeline.config,
         data=samples.dataset.digest(),
         rows=samples.rows.tolist(),

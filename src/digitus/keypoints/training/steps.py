@@ -50,7 +50,7 @@ class Stepper:
 
     def take(self, step: int, done: float) -> None:
         """Learn from one batch."""
-        set_rates(self.optimizer, self.settings.schedule, done)
+        set_rates(self.optimizer, self.settings.schedule, done, step)
         seed = np.random.SeedSequence([self.settings.seed, step, self.accelerator.process_index + 1]).generate_state(1)
         (torch.cuda if self.accelerator.device.type == "cuda" else torch.default_generator).manual_seed(int(seed[0]))
         self.optimizer.zero_grad()
