@@ -23,7 +23,7 @@ from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.layouts import open_dataset
 
 JOINTS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
-SETS = ["arm", "arm2", "arm3", "planar", "brief", "franka", "g1"]
+SETS = ["arm", "arm2", "arm3", "stereo", "planar", "brief", "franka", "g1"]
 FPS = 30
 BOARD_SEEDS = 5
 

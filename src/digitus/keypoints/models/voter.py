@@ -2,7 +2,7 @@
 
 1. A virtual camera looks at the whole workspace in each view. Every cell of its crop votes for where each keypoint is,
    in depth too, so a keypoint that is hidden or out of view follows from what can be seen of the robot.
-2. If the hand is small in that crop, the same network votes again in a crop about the hand.
+2. If the hand is small in that crop, the same network votes again in a crop about where the views together put it.
 3. The views' results are triangulated, each weighted by its own sigma.
 
 Nothing is learned of where the robot usually is, so what was learned in one place holds in all others.
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from digitus.keypoints.geometry.sampling import as_planes
-from digitus.keypoints.geometry.triangulation import triangulate
+from digitus.keypoints.geometry.triangulation import distances, triangulate
 from digitus.keypoints.geometry.warps import grid, lift
 from digitus.keypoints.models.layers import Head, conv, full_precision
 from digitus.keypoints.models.network import Evidence, Losses, Network, Observations, Points, bounded, laplace, penalty
@@ -49,6 +49,8 @@ class VoterConfig:
     hand_margin: float = 1.3
     least_pixels: float = 0.75  # of the picture, to one of a close crop: closer still would show nothing new
     worth_a_crop: float = 0.7  # the largest radius of a hand, against the workspace's
+    leash: float = 3.0  # sigmas by which other views may draw a close crop aside, so that a faulty one cannot blind it
+    dissent: float = 0.15  # the share of the variance between a crop's cells that is added to that of their mean
     apart: float = 0.8  # keypoints that get further than this many workspace radii from all of a hand are another
 
 
@@ -69,6 +71,12 @@ class Votes:
         shares = self.shares[:, None]
         log_sigma = (self.log_sigmas * shares.detach()).sum(-1).mT - 3
         return (self.coordinates * shares).sum(-1).mT, torch.cat([log_sigma[..., :1], log_sigma], -1)
+
+    def widened(self) -> tuple[Tensor, Tensor]:
+        """Return `count`, with sigmas that allow for cells which disagree, as they do on what training never showed."""
+        mean, log_sigma = self.count()
+        between = ((self.coordinates - mean.mT[..., None]).square() * self.shares[:, None]).sum(-1).mT
+        return mean, 0.5 * ((2 * log_sigma).exp() + VOTER.dissent * between).log()
 
     @property
     def shares(self) -> Tensor:
@@ -152,29 +160,46 @@ class Voter(Network):
         batch, views = present.shape
         view = torch.arange(views, device=present.device).expand(batch, views).flatten()
         frames, radii = self.cameras.frames(as_planes(pictures), motion.flatten(0, 1), view), self.radii[view]
-        crops, members = Crops.at(frames, self.targets[view][:, None], radii[:, :1]), self.members[:1]
-        votes = self.vote(frames, crops, 0 * view[:, None])
-        if self.hands:
-            members = self.members[1:]
-            targets = (members / members.sum(1, keepdim=True)) @ crops.points(votes.count()[0][:, None])[:, 0]
-            crops, stages = Crops.at(frames, targets, radii[:, 1:]), 1 + torch.arange(self.hands, device=view.device)
+
+        def look(targets: Tensor, first: int, last: int) -> tuple[Observations, Tensor]:
+            """Vote in these stages' crops, and take each keypoint's observations and features from that of its hand."""
+            crops, stages = (
+                Crops.at(frames, targets, radii[:, first:last]),
+                torch.arange(first, last, device=view.device),
+            )
             votes = self.vote(frames, crops, stages.expand(len(view), -1))
-        coordinates, log_sigma, features = (
-            part.unflatten(0, (len(view), -1)) for part in (*votes.count(), votes.shares @ votes.features.mT)
-        )
-        planes, length = crops.planes(coordinates)
+            coordinates, log_sigma, features = (
+                part.unflatten(0, (len(view), -1)) for part in (*votes.widened(), votes.shares @ votes.features.mT)
+            )
+            planes, length = crops.planes(coordinates)
+            planes, log_sigma, features = (
+                (part * self.members[first:last, :, None]).sum(1).unflatten(0, (batch, views))
+                for part in (planes.flatten(3), log_sigma + length.log(), features)
+            )
+            return Observations(planes.unflatten(3, (3, 4)), bounded(log_sigma)), features
 
-        def own(of_crops: Tensor) -> Tensor:
-            """Take each keypoint (N, G, K, X) from the crop of its hand."""
-            return (of_crops * members[..., None]).sum(1).unflatten(0, (batch, views))
+        seen, features = look(self.targets[view][:, None], 0, 1)
+        if self.hands:
+            shares = self.members[1:] / self.members[1:].sum(1, keepdim=True)
+            seen, features = look(shares @ self.agreed(seen, present).flatten(0, 1), 1, 1 + self.hands)
+        return Evidence(None, seen, self.rig.found, features)
 
-        observations = Observations(own(planes.flatten(3)).unflatten(3, (3, 4)), bounded(own(log_sigma + length.log())))
-        return Evidence(None, observations, self.rig.found, own(features))
+    def agreed(self, seen: Observations, present: Tensor) -> Tensor:
+        """Return the triangulated points for each view (B, V, K, 3), kept near where that view alone has them."""
+        points, leash = self.fuse(seen, present).mean, VOTER.leash * seen.log_sigma.exp()
+        misses = distances(seen.planes, points)
+        excess = misses - misses.minimum(leash).maximum(-leash)
+        return points[:, None] - (excess[..., None] * seen.planes[..., :3]).sum(-2)
 
     def locate(self, evidence: Evidence, present: Tensor) -> Points:
-        seen = evidence.observations
-        assert seen is not None
-        weights = (-2 * seen.log_sigma).exp() * (present & self.rig.found)[..., None, None]
+        assert evidence.observations is not None
+        return self.fuse(evidence.observations, present)
+
+    def fuse(self, seen: Observations, present: Tensor) -> Points:
+        """Views misjudge the hand's size alike, so all their depths together count as one."""
+        counted = (present & self.rig.found).float()[..., None, None]
+        depth = counted / counted.sum(1, keepdim=True).clamp(min=1)
+        weights = (-2 * seen.log_sigma).exp() * torch.cat([counted, counted, depth], -1)
         anywhere = 0 * seen.log_sigma[:, 0]  # about the labels' centre, which is what is left without any view
         return Points.of(*triangulate(seen.planes, weights, anywhere, anywhere[..., :1] + 0.1))
 
@@ -190,6 +215,9 @@ class Voter(Network):
             labels = labels.nan_to_num()
             crops = self.disturbed_crops(frames, stage, labels, wanted)
             truth = crops.coordinates(labels[:, None])[:, 0].clamp(-3, 3)
+            # A wide crop's answers are drawn to its middle, which the cameras would follow by backing away.
+            final = (stage > 0) | (self.hands == 0)
+            truth = torch.where(final[:, None, None], truth, truth.detach())
         votes = self.vote(frames, crops, stage[:, None])
         with full_precision(pictures):
             (coordinates, log_sigma), alone = votes.count(), self.rig.found.sum() == 1
@@ -201,7 +229,6 @@ class Voter(Network):
             of_cells = cost((votes.coordinates - truth.detach().mT[..., None]).movedim(1, -1))
             losses = cost(coordinates - truth) + (votes.shares * of_cells).sum(-1)
             losses = losses + 0.03 * laplace((coordinates - truth).detach(), log_sigma)
-            final = (stage > 0) | (self.hands == 0)
             loss = (losses * wanted * torch.where(final, 1.0, 0.5)[:, None]).mean()
             # For the training error, other views would have told the depth.
             shown = torch.cat([coordinates[..., :2], torch.where(alone, coordinates, truth)[..., 2:]], -1)
