@@ -36,6 +36,7 @@ class VoterArchitecture:
     hands: tuple[tuple[int, ...], ...]  # keypoints that stay together, and get a close crop; none if it is no closer
     placements: int  # the most that any view's camera has
     depth: bool  # whether any view's depth fits its camera
+    links: tuple[str, ...] = ()  # whose origins follow the keypoints in training's labels
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,12 @@ class VoterConfig:
     hand_margin: float = 1.3
     least_pixels: float = 0.75  # of the picture, to one of a close crop: closer still would show nothing new
     worth_a_crop: float = 0.7  # the largest radius of a hand, against the workspace's
+    depth_weights: tuple[float, float] = 0.75, 0.25  # in the loss: of a lone view, and of one among others
+    landmark_weight: float = 0.5  # of all links' origins in the loss, against all keypoints
     leash: float = 3.0  # sigmas by which other views may draw a close crop aside, so that a faulty one cannot blind it
     dissent: float = 0.15  # the share of the variance between a crop's cells that is added to that of their mean
+    worth_it_alone: float = 0.35  # for a lone camera without depth, to which the surroundings tell the distance
+    least_context: float = 0.2  # the smallest radius of a close crop, against the workspace's
     apart: float = 0.8  # keypoints that get further than this many workspace radii from all of a hand are another
 
 
@@ -88,13 +93,13 @@ class VotingNetwork(nn.Module):
 
     def __init__(self, kinds: int, keypoints: int, architecture: VoterArchitecture, pretrained: bool) -> None:
         super().__init__()
-        own = architecture.trunk
+        own, self.keypoints = architecture.trunk, keypoints
         trunk = build_trunk(own, False) if own else frozen_resnet(architecture.depth, pretrained)
         self.stem, self.deep = trunk.stem, trunk.deep
         self.kind = nn.Parameter(torch.zeros(kinds, trunk.middle))  # tells which view, and which of its crops
         self.back, self.context = conv(trunk.coarse, trunk.middle, 1), Head(trunk.coarse, trunk.middle)
         self.merge = conv(trunk.middle, FEATURES, 3 if own else 1)
-        self.head = Head(FEATURES, 6 * keypoints)
+        self.head = Head(FEATURES, 6 * (keypoints + len(architecture.links)))
         nn.init.normal_(self.head.weight, std=0.05 / FEATURES**0.5)
 
     def forward(self, images: Tensor, kinds: Tensor) -> Votes:
@@ -105,6 +110,7 @@ class VotingNetwork(nn.Module):
         with full_precision(images):
             places, features = grid(*features.shape[2:], images.device), features.flatten(2).float()
             said = (self.head.weight @ features + self.head.bias[:, None]).unflatten(1, (6, -1))
+            said = said if self.training else said[:, :, : self.keypoints]
             logits, offsets, log_sigmas = said.split_with_sizes([1, 3, 2], 1)
             coordinates = 0.5 * offsets + F.pad(places.T, (0, 0, 0, 1))[:, None]
             return Votes((3 * logits[:, 0]).log_softmax(-1), coordinates, log_sigmas, features)
@@ -204,24 +210,31 @@ class Voter(Network):
         return Points.of(*triangulate(seen.planes, weights, anywhere, anywhere[..., :1] + 0.1))
 
     def loss(self, pictures: Tensor, motion: Tensor, present: Tensor, labels: Tensor, kind: str) -> Losses:
-        """Learn from one crop of each sample, since two of one moment teach less than two of different ones."""
+        """Learn from one crop of each sample, since two of one moment teach less than two of different ones.
+
+        The labels are of the keypoints, and then of the architecture's links.
+        """
         with full_precision(pictures):
             rows, usable = torch.arange(len(present), device=present.device), present & self.rig.found
             view = (usable + 0.4 * noise(present)).argmax(1)
             frames = self.cameras.frames(as_planes(pictures[rows, view, None]), motion[rows, view], view)
             close = (rows + torch.rand((), device=rows.device)) / len(rows) > VOTER.wide_share
             stage = close * torch.randint_like(view, 1, 1 + self.hands) if self.hands else 0 * view
-            wanted = self.members[stage] * labels[..., 0].isfinite() * usable[rows, view, None]  # (B, K)
-            labels = labels.nan_to_num()
-            crops = self.disturbed_crops(frames, stage, labels, wanted)
+            keypoints, known = self.members.shape[1], labels[..., 0].isfinite() * usable[rows, view, None]
+            wanted, labels = self.members[stage] * known[:, :keypoints], labels.nan_to_num()  # (B, K)
+            crops = self.disturbed_crops(frames, stage, labels[:, :keypoints], wanted)
             truth = crops.coordinates(labels[:, None])[:, 0].clamp(-3, 3)
             # A wide crop's answers are drawn to its middle, which the cameras would follow by backing away.
             final = (stage > 0) | (self.hands == 0)
             truth = torch.where(final[:, None, None], truth, truth.detach())
+            in_crop = known[:, keypoints:] & (truth[:, keypoints:, :2].abs().amax(-1) < 1)
+            shares = torch.cat(
+                [wanted, in_crop * VOTER.landmark_weight * keypoints / max(in_crop.shape[1], keypoints)], 1
+            )
         votes = self.vote(frames, crops, stage[:, None])
         with full_precision(pictures):
             (coordinates, log_sigma), alone = votes.count(), self.rig.found.sum() == 1
-            depth_weight = torch.where(alone, 0.5, 0.25)
+            depth_weight = torch.where(alone, *VOTER.depth_weights)
 
             def cost(error: Tensor) -> Tensor:
                 return penalty(error[..., :2], kind) + depth_weight * penalty(error[..., 2:], kind)
@@ -229,10 +242,10 @@ class Voter(Network):
             of_cells = cost((votes.coordinates - truth.detach().mT[..., None]).movedim(1, -1))
             losses = cost(coordinates - truth) + (votes.shares * of_cells).sum(-1)
             losses = losses + 0.03 * laplace((coordinates - truth).detach(), log_sigma)
-            loss = (losses * wanted * torch.where(final, 1.0, 0.5)[:, None]).mean()
+            loss = (losses * shares * torch.where(final, 1.0, 0.5)[:, None]).sum() / wanted.numel()
             # For the training error, other views would have told the depth.
             shown = torch.cat([coordinates[..., :2], torch.where(alone, coordinates, truth)[..., 2:]], -1)
-            points = crops.points(shown[:, None])[:, 0]
+            points = crops.points(shown[:, None, :keypoints])[:, 0]
             return Losses(loss, torch.where((wanted * final[:, None] > 0)[..., None], points, torch.nan))
 
     def disturbed_crops(self, frames: Frames, stage: Tensor, labels: Tensor, wanted: Tensor) -> Crops:
@@ -265,7 +278,7 @@ class Layout:
     hands: tuple[tuple[int, ...], ...]
 
 
-def lay_out(cameras: RealCameras, found: Tensor, labels: Tensor, motion: Tensor, side: int) -> Layout:
+def lay_out(cameras: RealCameras, found: Tensor, labels: Tensor, motion: Tensor, side: int, depth: bool) -> Layout:
     """Fit the crops to some samples' labels (M, K, 3) and motion (M, V, 3, 3), for the views that are `found` (V,)."""
     views = len(found)
     targets, wide, least = torch.zeros(views, 3), torch.ones(views), torch.ones(views)
@@ -283,7 +296,8 @@ def lay_out(cameras: RealCameras, found: Tensor, labels: Tensor, motion: Tensor,
     hands = find_hands(labels, VOTER.apart * float(wide[found].median()))
     reaches = [(labels[:, hand] - labels[:, hand].nanmean(1, True)).norm(dim=-1).nan_to_num().amax(1) for hand in hands]
     close = torch.stack([VOTER.hand_margin * reach.quantile(0.9) for reach in reaches]).maximum(least[found].mean())
-    if close.max() > VOTER.worth_a_crop * wide[found].mean():
+    close = close.maximum(VOTER.least_context * wide[found].mean())
+    if close.max() > (VOTER.worth_a_crop if depth or found.sum() > 1 else VOTER.worth_it_alone) * wide[found].mean():
         return Layout(targets, wide[:, None], ())
     return Layout(targets, torch.cat([wide[:, None], close.expand(views, -1)], 1), hands)
 

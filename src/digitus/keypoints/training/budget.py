@@ -34,6 +34,7 @@ SIZES = {  # by the fewest samples at which each is worth its cost
     9_000: USUAL,
     110_000: Size(112, (32, 64, 128), (32, 64)),
 }
+VOTER_SIDES = {0: 64, 6_000: 80, 25_000: 96, 120_000: 112}  # by the fewest crops at which each is worth its cost
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class ComputeBudget:
     @property
     def size(self) -> Size:
         return SIZES[max(least for least in SIZES if least <= self.samples)] if self.timed else USUAL
+
+    @property
+    def voter_side(self) -> int:
+        return VOTER_SIDES[max(least for least in VOTER_SIDES if least <= self.crops)] if self.timed else USUAL.side
 
     @property
     def lr_scale(self) -> float:

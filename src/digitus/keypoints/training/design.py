@@ -27,6 +27,7 @@ from digitus.keypoints.preprocess.splits import distinct_poses, spread_out
 from digitus.keypoints.preprocess.stabilisation import camera_motion
 from digitus.keypoints.training import transfer
 from digitus.keypoints.training.budget import USUAL_CROPS, ComputeBudget
+from digitus.keypoints.training.landmarks import choose_links
 from digitus.keypoints.training.plan import MANY_VIEWS, choose_transforms
 from digitus.keypoints.training.preparation import asked_windows
 from digitus.keypoints.training.settings import Settings
@@ -154,11 +155,12 @@ def design_voter(
 ) -> Pipeline:
     """Place the voter's cameras and crops, build it, and say what was chosen."""
     cameras, some = real_cameras(samples, found), spread_out(torch.arange(samples.training), 2048)
-    layout = lay_out(cameras, rig.found, samples.labels[some], samples.motion[some], config.transforms.side)
+    side, depth = settings.resize or budget.voter_side, bool(rig.depth_rows.any())
+    layout = lay_out(cameras, rig.found, samples.labels[some], samples.motion[some], side, depth)
     # A close crop must allow for the wide one's error. A wide one is disturbed only against overfitting.
     strength = min((1 if layout.hands else 0.5) * max(budget.crops / USUAL_CROPS, 1) ** 0.25, DESIGN.strong)
-    config = replace(config, model=VOTER, transforms=replace(config.transforms, strength=strength))
-    architecture = VoterArchitecture(None, layout.hands, cameras.rotations.shape[1], bool(rig.depth_rows.any()))
+    config = replace(config, model=VOTER, transforms=replace(config.transforms, side=side, strength=strength))
+    architecture = VoterArchitecture(None, layout.hands, cameras.rotations.shape[1], depth, choose_links(samples))
     pipeline = (
         None if settings.pretrained is False else if_pretrained(replace(config, voter=architecture), build, settings)
     )

@@ -11,8 +11,6 @@ from digitus.keypoints.models.network import Network
 from digitus.keypoints.training.muon import Muon
 from digitus.keypoints.training.plan import Plan
 
-CAMERA_RATE = 1.2e-3
-
 
 def make_optimizer(network: Network, plan: Plan) -> torch.optim.Optimizer:
     """Return an optimiser whose groups each know their `peak` rate."""
@@ -23,7 +21,7 @@ def make_optimizer(network: Network, plan: Plan) -> torch.optim.Optimizer:
     groups: list[dict[str, Any]] = [
         {"params": [weight for weight in weights if id(weight) in hidden], "peak": plan.lr, "hidden": True},
         {"params": [weight for weight in weights if id(weight) not in hidden], "peak": plan.lr},
-        {"params": cameras, "peak": CAMERA_RATE, "weight_decay": 0.0, "warmup": plan.camera_warmup},
+        {"params": cameras, "peak": plan.camera_lr, "weight_decay": 0.0, "warmup": plan.camera_warmup},
     ]
     match plan.optimizer:
         case "muon":

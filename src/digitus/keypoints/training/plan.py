@@ -1,11 +1,14 @@
 """What is decided once, at the start of a run, from the settings, the data and the hardware."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from digitus.errors import InputError
+from digitus.keypoints.calibration.result import Calibration
 from digitus.keypoints.models.pipeline import GEOMETRIC, OWN, SMALL, ModelConfig
 from digitus.keypoints.models.transforms import Transforms
+from digitus.keypoints.preprocess.view import View
 from digitus.keypoints.training.budget import DEFAULT_STEPS, USUAL
 from digitus.keypoints.training.settings import Settings
 
@@ -16,6 +19,8 @@ RESNET_RATE = 4  # times those, since its pretrained weights are that much large
 MOMENTA = {"muon": 0.95, "adam": 0.9, "adamw": 0.9, "sgd": 0.9}
 VOTER_MOMENTUM = 0.9  # of Muon, in runs that may have only a few hundred steps
 VOTER_CHECKED = 16  # since predicting one sample costs a voter as much as learning from two
+CAMERA_RATE = 1.2e-3
+ROUGH_PX = 4  # the sigma of a calibration's projections, under which its cameras learn that much more slowly
 CAMERA_WARMUP = 250  # steps. A network that cannot yet point at the keypoints would shrink their projections
 SIDES = dict.fromkeys(GEOMETRIC, USUAL.side) | {SMALL: 112}
 
@@ -32,6 +37,7 @@ class Plan:
     mining: bool = False  # of hard examples, which then come up more often
     by_motion: bool = False  # whether samples come up more often the further the robot moved into them
     checked: int | None = None  # held-out samples that each check but the last scores, if not all
+    camera_lr: float = CAMERA_RATE
     camera_warmup: int = 1  # steps over which the cameras begin to learn
 
 
@@ -63,8 +69,16 @@ def make_plan(
         bool(architecture and architecture.refiner),
         config.voter is not None,
         VOTER_CHECKED if config.voter and settings.minutes else None,
-        1 if config.voter else CAMERA_WARMUP,
+        camera_warmup=1 if config.voter else CAMERA_WARMUP,
     )
+
+
+def camera_lr(calibration: Calibration | None, views: Sequence[View]) -> float:
+    """Gradient noise would only spoil a precise calibration, unless that holds for corrected joint angles."""
+    if calibration is None or calibration.joints_off:
+        return CAMERA_RATE
+    errors = {one.name: one.error_px for one in calibration.cameras}
+    return CAMERA_RATE * min(max((errors.get(view.name) or math.inf) for view in views) / ROUGH_PX, 1)
 
 
 def checks_in(minutes: float) -> int:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from digitus.errors import InputError
 from digitus.keypoints.models.network import Losses, Network
 from digitus.keypoints.training.batches import batch_order, by_motion, with_hard_examples
+from digitus.keypoints.training.landmarks import landmarks
 from digitus.keypoints.training.optimizers import make_optimizer, remind, set_rates
 from digitus.keypoints.training.state import TrainingState
 
@@ -35,6 +36,8 @@ class Stepper:
                 layer.to(memory_format=torch.channels_last)
         resident = device.type == "cuda" and samples.store.nbytes < 0.5 * torch.cuda.mem_get_info(device)[0]
         self.samples = samples.to(device) if resident else samples
+        voter = state.pipeline.config.voter
+        self.landmarks = landmarks(samples, voter.links if voter else ()).to(device)
         self.count = samples.trained_on(self.settings.merge_validation)
         self.pool = by_motion(samples.labels[: self.count]) if self.plan.by_motion else torch.arange(self.count)
         optimizer = make_optimizer(network, self.plan)
@@ -57,8 +60,8 @@ class Stepper:
         places = self.pool[batch_order(len(self.pool), self.plan.batch_size, self.settings.seed, step)]
         if self.plan.mining:
             places = with_hard_examples(places, self.difficulty, self.settings.seed, step)
-        *inputs, labels = self.batch(places[self.shard])
-        loss, points, difficulty = self.objective(*inputs, labels)
+        *inputs, labels = self.batch(own := places[self.shard])
+        loss, points, difficulty = self.objective(*inputs, torch.cat([labels, self.landmarks[own]], 1))
         self.accelerator.backward(loss)
         if self.settings.clip:
             self.accelerator.clip_grad_norm_(self.objective.parameters(), self.settings.clip)
