@@ -1,6 +1,5 @@
 """One camera by itself: from the search's guesses to the view that explains its tracks best, in all its placements."""
 
-import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -108,8 +107,9 @@ def first_fit(
     # The likeliest come first. A still background speaks for a fixed camera, and a moving one for neither kind.
     searches = [(False, True)] if placements is None else [(False,), (True,)]
     trials: list[Trial] = []
-    for views in (known_views, *(functools.partial(searched_views, *kinds) for kinds in searches)):
-        trials = sorted([*trials, *(polish(bodies, view, 10) for view in views())], key=lambda trial: trial.cost)
+    for kinds in (None, *searches):
+        views = known_views() if kinds is None else searched_views(*kinds)
+        trials = sorted([*trials, *(polish(bodies, view, 10) for view in views)], key=lambda trial: trial.cost)
         if trials and explained(*trials[0]).mean() > CONVINCING_SHARE:
             break
     best, *others = trials

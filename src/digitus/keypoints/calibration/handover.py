@@ -57,7 +57,8 @@ def sessions_of(samples: Samples, calibration: Calibration | None, label_unit: s
     groups, points = samples.dataset.groups or [""] * len(samples.dataset), workspace(samples)
     found: list[list[Session]] = []
     for place, view in enumerate(samples.preprocessor.views):
-        found.append(sessions := [])
+        sessions: list[Session] = []
+        found.append(sessions)
         if not (estimate := estimates.get(view.name)) or estimate.camera is None:
             continue
         poses: dict[bytes, tuple[Camera, list[int]]] = {}

@@ -168,7 +168,7 @@ class Bag:
 
     def pose_channels(self) -> dict[str, Channel]:
         """Return the poses, all in the frame that most of their topics use."""
-        frames, channels = [frame for _, frame in sorted(self.poses) if frame], {}
+        frames, channels = [frame for _, frame in sorted(self.poses) if frame], dict[str, Channel]()
         base = max(frames, key=frames.count, default="")
         for (topic, frame), track in sorted(self.poses.items(), key=lambda item: len(item[1])):
             times, numbers = self.clock.times(track), track.values

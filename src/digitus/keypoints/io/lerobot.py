@@ -134,7 +134,7 @@ class LeRobotSet:
         return capture
 
     def column(self, episode: Episode, key: str) -> Stream:
-        cells = functools.partial(Cells, episode.file, key, episode.rows, self.features[key].get("shape"))
+        cells = functools.partial(Cells, episode.file, key, episode.rows, self.features[key].get("shape", []))
         return StoredPictures(
             episode.times, [episode.file], f"{key} in episode {episode.index}", key in self.depths, cells
         )

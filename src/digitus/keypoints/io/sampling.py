@@ -93,7 +93,7 @@ def sample(
     owners = np.repeat(np.arange(len(recordings)), counts)
 
     def joined(arrays: list[np.ndarray | None]) -> np.ndarray | None:
-        return None if arrays[0] is None else np.concatenate(arrays)  # type: ignore[arg-type]
+        return None if arrays[0] is None else np.concatenate(arrays)
 
     return Dataset(
         source,

@@ -70,7 +70,7 @@ def backbone(name: str, channels: int, outputs: int, pretrained: bool) -> nn.Mod
     with built(name, pretrained):
         if pretrained and name == RESNET:
             require_hub(f"timm/{name}", "model.safetensors")
-        return timm.create_model(name, pretrained, in_chans=channels, num_classes=outputs, **extra)  # type: ignore[arg-type]
+        return timm.create_model(name, pretrained, in_chans=channels, num_classes=outputs, **extra)
 
 
 @contextmanager

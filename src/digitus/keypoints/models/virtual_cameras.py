@@ -89,6 +89,7 @@ class RealCameras(nn.Module):
     The stabiliser's motion tells which placement a picture is from. What is left of that motion is a bump.
     """
 
+    sizes: Tensor
     lenses: Tensor
     distortions: Tensor
     reach: Tensor

@@ -304,7 +304,7 @@ def lay_out(cameras: RealCameras, found: Tensor, labels: Tensor, motion: Tensor,
 
 def find_hands(labels: Tensor, apart: float) -> tuple[tuple[int, ...], ...]:
     """Group the keypoints, so that each nearly always is within this distance of another in its group."""
-    first, second = np.triu_indices(labels.shape[1], 1)
+    first, second = torch.triu_indices(labels.shape[1], labels.shape[1], 1)
     if not len(first):
         return ((0,),)
     distances = (labels[:, first] - labels[:, second]).norm(dim=-1).nanquantile(0.9, 0).nan_to_num(2 * apart)

@@ -35,7 +35,7 @@ class Description:
 
     @functools.cached_property
     def inverse_kinematics(self) -> InverseKinematics | None:
-        return self.robot and InverseKinematics(self.robot, self.keypoints, self.postures)
+        return InverseKinematics(self.robot, self.keypoints, self.postures) if self.robot else None
 
     def is_ok(self, sigma: np.ndarray) -> np.ndarray:
         """Tell which points (..., K) are sure enough to act on."""

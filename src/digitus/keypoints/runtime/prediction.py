@@ -64,8 +64,9 @@ class Prediction:
     @functools.cached_property
     def posture(self) -> Posture | None:
         """The robot's joints and links that explain the points best, if the run has a robot."""
-        solver = self.about.inverse_kinematics
-        return solver and solver.solve(np.where(self.measured[..., None], self.points, np.nan), self.covariance)
+        if (solver := self.about.inverse_kinematics) is None:
+            return None
+        return solver.solve(np.where(self.measured[..., None], self.points, np.nan), self.covariance)
 
     @property
     def joints(self) -> dict[str, np.ndarray]:

@@ -93,7 +93,7 @@ def initialise(
         training=samples.training,
         digests=samples.digests.tolist(),
         delay=samples.delay,
-        calibration=cameras.calibration and cameras.calibration.to_dict(),
+        calibration=cameras.calibration.to_dict() if cameras.calibration else None,
     )
     return TrainingState(record, pipeline, samples, torch.zeros(3), torch.zeros(count))
 

@@ -44,7 +44,7 @@ def inherit_settings(settings: Settings, earlier: Run) -> Settings:
         "pretrained": False,
     }
     for name, value in inherited.items():
-        if getattr(settings, name) not in (value, getattr(Settings(), name)):
+        if getattr(settings, name) not in (value, Settings.model_fields[name].default):
             raise InputError(f"--init takes {option(name)} from {earlier.folder}. Leave that option out.")
     return settings.model_copy(update=inherited)
 

@@ -3,6 +3,7 @@
 import io
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -22,7 +23,7 @@ COLOURS = {
     name: f"#0102{place:02x}"
     for place, name in enumerate(("main", "other", "plain", "faint", "rule", "card", "good", "warn"))
 }
-STYLE = {"svg.fonttype": "none", "svg.hashsalt": "digitus", "font.size": 10, "axes.axisbelow": True}
+STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "digitus", "font.size": 10, "axes.axisbelow": True}
 
 
 @dataclass(frozen=True)
@@ -108,11 +109,12 @@ def layout(results: Results, up: int) -> Chart:
             axes.update_datalim([at - min(radius, distance), at + min(radius, distance)])
         axes.plot(*np.transpose([at, target]), ":", linewidth=1, color=colour)
         axes.plot(*at, "o", markersize=15, color=colour)
-        centred = {"ha": "center", "va": "center_baseline", "fontdict": None}
-        axes.text(*at, str(view + 1), color=COLOURS["card"], weight="bold", zorder=4, **centred)
+        centred: dict[str, Any] = {"ha": "center", "va": "center_baseline"}
+        axes.text(at[0], at[1], str(view + 1), color=COLOURS["card"], weight="bold", zorder=4, **centred)
         if len(placed) <= 4 and np.linalg.norm(at - target) > 0.5 * max(placed.values()):  # else there is no room
             box = {"facecolor": COLOURS["card"], "linewidth": 0, "pad": 1}
-            axes.text(*(0.55 * at + 0.45 * target), f"{figure(distance, 2)} m", color=colour, bbox=box, **centred)
+            x, y = 0.55 * at + 0.45 * target
+            axes.text(x, y, f"{figure(distance, 2)} m", color=colour, bbox=box, **centred)
     axes.margins(0.1)
     axes.set_aspect("equal", "datalim")
     return finish(axes, f"{'xyz'[up]} against x (m)", key)

@@ -84,7 +84,7 @@ def robot(
         )
         for joint, name in channels.items()
     }
-    if not (keypoints := tips or propose_tips(model, channels, base)):
+    if not (keypoints := tips or propose_tips(model, channels, str(base))):
         raise InputError(f"The log of {data} moves no link against {base!r}. Give another --base, or a --tip.")
     content = RobotFile(
         urdf=Path(os.path.relpath(Path(urdf).resolve(), path.resolve().parent)).as_posix() if urdf else None,

@@ -108,7 +108,7 @@ class Transforms:
         roots = [chain[-1] for chain in chains]
         base = "base_link" if any("base_link" in one for one in chains) else max(roots, key=roots.count, default="")
         body = [child for child in sorted(self.edges) if not any(map(SENSOR.search, self.above(child)))]
-        channels, seen = {}, list[np.ndarray]()
+        channels, seen = dict[str, Channel](), list[np.ndarray]()
         for end in (end for end in body if not any(self.edges[child].parent == end for child in body)):
             chain = self.above(end)
             if base not in chain[1:]:
