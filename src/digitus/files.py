@@ -35,7 +35,11 @@ def cache_in(folder: Path) -> Iterator[None]:
 def read_text(path: Path) -> str:
     """Return a text file's content, in any of the encodings that editors and spreadsheets save."""
     with reading(path, "text"):
-        content = path.read_bytes()
+        return decode(path.read_bytes())
+
+
+def decode(content: bytes) -> str:
+    """Return the text in a file's bytes."""
     marked = [encoding for mark, encoding in BYTE_ORDER_MARKS.items() if content.startswith(mark)]
     try:
         return content.decode(marked[0] if marked else "utf-8-sig")

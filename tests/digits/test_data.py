@@ -13,7 +13,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from digitus import InputError, digits
-from digitus.digits.data import mnist
+from digitus.digits.data import kaggle, mnist
 
 
 def table(x, y=None, header=True, separator=","):
@@ -37,6 +37,14 @@ def forms(idx_bytes):
         np.savez(folder / "inverted.npz", X=1 - x[..., None] / 255, Y=y.astype(float))
         (folder / "a.csv").write_text(table(x, y))
         np.savetxt(folder / "exponents.csv", np.c_[y, x.reshape(len(x), -1)], delimiter=",")
+        (folder / "a.CSV.gz").write_bytes(gzip.compress(table(x, y).encode()))
+        (folder / "unpacked.csv.gz").write_text(table(x, y))
+        (folder / "tables").mkdir()
+        (folder / "tables" / "train.csv.gz").write_bytes(gzip.compress(table(x, y).encode("utf-16")))
+        (folder / "emnist-digits-train.csv").write_text(table(x.mT, y, header=False))
+        (folder / "extended").mkdir()
+        (folder / "extended" / "emnist-digits-train-images-idx3-ubyte.gz").write_bytes(idx_bytes(x.mT, True))
+        (folder / "extended" / "emnist-digits-train-labels-idx1-ubyte.gz").write_bytes(idx_bytes(y, True))
         (folder / "bare.CSV").write_text(table(x, y, header=False))
         return [*folder.iterdir(), folder / "packed" / "train-images-idx3-ubyte.gz"]
 
@@ -51,6 +59,21 @@ def test_every_form_gives_the_same_digits(forms, tmp_path_factory, inner, label)
         samples = digits.read(path)
         np.testing.assert_allclose(samples.pictures, x / 255, atol=1e-6, err_msg=path.name)
         assert samples.labels.tolist() == [str(label) for label in y]
+
+
+def test_emnists_larger_transposed_digits_train_a_model_that_reads_photographs(drawn, write, tmp_path):
+    x = np.stack([np.asarray(Image.fromarray(picture).resize((28, 28), box=(3, 3, 26, 26))) for picture in drawn[0]])
+    (path := tmp_path / "emnist-digits-train.csv").write_text(table(x.mT, drawn[1], header=False))
+    assert digits.evaluate(path).accuracy > 0.95
+    Image.fromarray((255 - 200 * write("2736")).astype(np.uint8)).save(tmp_path / "a.png")
+    assert digits.predict(tmp_path / "a.png", digits.train(path, recipe="quick", epochs=30).model)[0].digits == "2736"
+
+
+def test_a_packed_table_is_refused_once_it_unpacks_past_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(kaggle, "MAX_BYTES", 10_000)
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"0," * 10_000))
+    with pytest.raises(InputError, match="the limit for a table"):
+        digits.read(tmp_path / "a.csv.gz")
 
 
 def test_a_folder_for_each_label_gives_the_same_digits(drawn, tmp_path):
@@ -125,7 +148,7 @@ def test_training_and_test_parts_are_told_apart(drawn, idx_bytes, npz, tmp_path)
 def test_a_binary_file_cut_anywhere_is_refused_by_name(forms, drawn, tmp_path_factory, share):
     folder = tmp_path_factory.mktemp("cut")
     forms(folder, drawn[0][:3], drawn[1][:3])
-    for path in [folder / "a.mat", folder / "a.npz", *folder.glob("*/*images*")]:
+    for path in [folder / "a.mat", folder / "a.npz", folder / "a.CSV.gz", *folder.glob("*/*images*")]:
         path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
         with pytest.raises(InputError, match=path.name):
             digits.read(path)

@@ -11,11 +11,11 @@ from scipy import signal, special
 from digitus.digits import network, optimizers
 from digitus.digits.architecture import build
 from digitus.digits.augmentation import distort
-from digitus.digits.convolution import Convolution, MaxPool, Standardise, as_columns
+from digitus.digits.convolution import Convolution, MaxPool, Pad, Standardise, as_columns
 from digitus.digits.network import LOSSES, Dense, ReLU, Sigmoid, one_hot
 from digitus.digits.optimizers import OPTIMIZERS
+from digitus.digits.packing import LAYERS
 from digitus.digits.settings import RECIPES, choose
-from digitus.digits.storage import LAYERS
 from digitus.digits.threads import sharing
 
 seeds = st.integers(0, 1000)
@@ -42,6 +42,7 @@ def test_every_layers_gradients_match_finite_differences(kind, seed, shape, data
         Convolution: Convolution(random.normal(size=(3, size * size * shape[1])), random.normal(size=3), size, stride),
         MaxPool: MaxPool(2 * (size % 2)),
         Standardise: Standardise(0.3, 0.7),
+        Pad: Pad(size - 1, stride),
         ReLU: ReLU(),
         Sigmoid: Sigmoid(),
     }[kind]

@@ -73,13 +73,14 @@ def predict(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Pictures, folders of them, or a data set.")],
     model: Model = None,
     out: Annotated[Path | None, Option(help="A CSV file to write. For a data set, Kaggle's submission.")] = None,
+    boxes: Annotated[bool, Option("--boxes", help="Give --out a row for each digit, with its box.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Read pictures. Prints the path, the digits and the confidence, with tabs between."""
     from digitus import digits
     from digitus.digits.prediction import BLANK
 
-    for reading in digits.predict(files, model, out, overwrite=overwrite):
+    for reading in digits.predict(files, model, out, overwrite=overwrite, boxes=boxes):
         if out is None or reading.row is None:
             print(f"{reading.name}\t{reading.digits or BLANK}\t{reading.confidence:.3f}")
 
@@ -109,12 +110,13 @@ def compare(
 @app.command()
 def show(
     out: Annotated[Path, Option(help="The picture to write: .png, .svg or .pdf.")],
+    picture: Annotated[Path | None, Argument(help="A picture to read, and to draw the digits' boxes on.")] = None,
     model: Model = None,
     data: Annotated[str | None, Option(help="Labelled data, for the confusion matrix and the mistakes.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw what the hidden units learned, the confusion matrix and the worst mistakes."""
+    """Draw a picture's digits, or what a model learned, its confusion matrix and its worst mistakes."""
     from digitus import digits
 
-    digits.show(model, data, out=out, overwrite=overwrite)
+    digits.show(model, data, picture=picture, out=out, overwrite=overwrite)
     print(f"Drew {out}.")

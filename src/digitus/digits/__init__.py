@@ -7,13 +7,14 @@ from digitus.digits.estimator import Classifier
 from digitus.digits.evaluation import Score, evaluate
 from digitus.digits.exercise import GradientCheck, check_gradients, cost_and_gradients
 from digitus.digits.model import Model
-from digitus.digits.prediction import Reading, predict
+from digitus.digits.prediction import Digit, Reading, predict
 from digitus.digits.storage import load, save
 from digitus.digits.training import Training, train
 from digitus.errors import DivergedError
 
 __all__ = [
     "Classifier",
+    "Digit",
     "DivergedError",
     "GradientCheck",
     "Model",

@@ -1,4 +1,4 @@
-"""`digitus digits show`: what a model learned, and where it goes wrong."""
+"""`digitus digits show`: what a model learned, where it goes wrong, and what it reads in a picture."""
 
 import math
 from pathlib import Path
@@ -10,38 +10,77 @@ from digitus.digits.convolution import Convolution
 from digitus.digits.data import Data, read
 from digitus.digits.evaluation import Readings, Score, read_labelled, score
 from digitus.digits.model import Model
+from digitus.digits.pictures.opening import open_picture
+from digitus.digits.prediction import Reading, read_picture
 from digitus.digits.storage import ModelLike, load
+from digitus.errors import InputError
 from digitus.outputs import check_output, note_written
 
 if TYPE_CHECKING:
-    from matplotlib.figure import SubFigure
+    from matplotlib.figure import Figure, SubFigure
 
+SURE = 0.9  # a digit below this is drawn in orange
 MOST_UNITS = 100
 MISTAKES = (4, 5)  # rows, columns
 MOST_NAMED = 30  # with more labels, the confusion matrix has no room for names and counts
 
 
-def show(model: ModelLike = None, data: Data | None = None, *, out: str | Path, overwrite: bool = False) -> None:
-    """Draw the first hidden layer's weights and, given labelled data, the confusion matrix and the worst mistakes."""
+def show(
+    model: ModelLike = None,
+    data: Data | None = None,
+    *,
+    picture: str | Path | None = None,
+    out: str | Path,
+    overwrite: bool = False,
+) -> None:
+    """Draw the first hidden layer's weights and, given labelled data, the confusion matrix and the worst mistakes.
+
+    Given a picture, draw that instead, with each digit's box and confidence.
+    """
     import matplotlib  # slow to import
     from matplotlib.figure import Figure
 
     from digitus.plots import save_figure
 
+    if picture is not None and data is not None:
+        raise InputError("Give either a picture or --data, and not both.")
     loaded = load(model)
     samples = None if data is None else read(data, "test", loaded.framed)
-    check_output(Path(out), [model, *(samples.files if samples else [])], overwrite)
+    check_output(Path(out), [model, picture, *(samples.files if samples else [])], overwrite)
     count = 3 if samples else 1
     with matplotlib.rc_context({"text.parse_math": False}):  # a label may hold dollar signs
         figure = Figure((5.2 * count, 5.4), layout="constrained")
-        panels = figure.subfigures(1, count, squeeze=False)[0]
-        draw_units(panels[0], loaded)
+        if picture is not None:
+            draw_reading(figure, Path(picture), read_picture(None if model is None else loaded, str(picture)))
+        else:
+            panels = figure.subfigures(1, count, squeeze=False)[0]
+            draw_units(panels[0], loaded)
         if samples:
             readings = read_labelled(loaded, samples)
             draw_confusion(panels[1], score(loaded, readings))
             draw_mistakes(panels[2], readings, loaded.labels)
         save_figure(figure, Path(out))
     note_written(Path(out))
+
+
+def draw_reading(figure: Figure, path: Path, reading: Reading) -> None:
+    from matplotlib.patches import Rectangle
+
+    grey, (width, height) = open_picture(path)
+    inches = 10 / max(width, height)
+    figure.set_size_inches(max(width * inches, 5), height * inches + 0.8)
+    axes = figure.subplots()
+    axes.imshow(grey, cmap="gray", vmin=0, vmax=1, extent=(0, width, height, 0))
+    axes.set_axis_off()
+    for digit in reading.boxes:
+        left, top, wide, tall = digit.box
+        colour = "#0072b2" if digit.confidence >= SURE else "#d55e00"
+        axes.add_patch(Rectangle((left, top), wide, tall, fill=False, color=colour))
+        size = float(np.clip(0.2 * 72 * tall * inches, 4, 12))
+        backing = {"facecolor": colour, "edgecolor": "none", "pad": 1}
+        axes.text(left, top, f"{digit.digit}: {digit.confidence:.0%}", va="bottom", size=size, c="w", bbox=backing)
+    text = reading.digits if len(reading.digits) <= 40 else f"{len(reading.boxes)} digits"
+    figure.suptitle(f"{text}, with confidence {reading.confidence:.3f}" if text else "No digits")
 
 
 def draw_units(panel: SubFigure, model: Model) -> None:

@@ -97,10 +97,15 @@ def sigmoid_loss(z: Array, y: Array) -> tuple[float, Array]:
     return float(losses.sum()), sigmoid(z)
 
 
+def log_softmax(z: Array) -> Array:
+    """Return log(softmax(z)), over the first axis."""
+    z = z - z.max(axis=0)  # changes nothing but keeps exp() at or below 1
+    return z - np.log(np.exp(z).sum(axis=0))
+
+
 def softmax_loss(z: Array, y: Array) -> tuple[float, Array]:
     """Return the cross-entropy of h = softmax(z), summed over samples, and h."""
-    z = z - z.max(axis=0)  # changes nothing but keeps exp() at or below 1
-    log_h = z - np.log(np.exp(z).sum(axis=0))
+    log_h = log_softmax(z)
     return float(-(y * log_h).sum()), np.exp(log_h)
 
 
@@ -130,6 +135,12 @@ class Network:
             memos.append(memo)
         return a, memos
 
+    def apply(self, a: Array) -> Array:
+        """Return the last layer's output alone, which takes less memory."""
+        for layer in self.layers:
+            a = layer.forward(a)[0]
+        return a
+
     def penalty(self, decay: float) -> float:
         """Return decay/2 times the squared weights, biases excepted. The exercise's decay is λ/m."""
         return decay / 2 * sum(float(np.vdot(layer.weights, layer.weights)) for layer in self.weighted) if decay else 0
@@ -140,6 +151,10 @@ class Network:
         z, memos = self.forward(x)
         loss, h = LOSSES[self.output](z, y)
         delta = (h - y) / m  # dJ/dz, for either loss
+        return loss / m + self.penalty(decay), self.backward(memos, delta, decay)
+
+    def backward(self, memos: list[Any], delta: Array, decay: float = 0) -> list[Array]:
+        """Turn dJ/dz of the last layer into the gradient for each of `parameters`."""
         first = self.weighted[0]
         gradients: list[Array] = []
         for layer, memo in zip(reversed(self.layers), reversed(memos), strict=True):
@@ -149,7 +164,7 @@ class Network:
             if layer is first:  # nothing before it learns
                 break
             delta = layer.backward(memo, delta)
-        return loss / m + self.penalty(decay), gradients
+        return gradients
 
 
 def one_hot(units: Array, outputs: int, dtype: np.dtype) -> Array:

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +9,18 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save as serialise
 
-from digitus.digits.convolution import Convolution, MaxPool, Standardise
 from digitus.digits.data.arrays import load_mat
 from digitus.digits.data.samples import square_side
 from digitus.digits.exercise import as_thetas, network_of
 from digitus.digits.model import Model, outputs
-from digitus.digits.network import LOSSES, Dense, Network, ReLU, Sigmoid
+from digitus.digits.network import LOSSES, Network
+from digitus.digits.packing import pack, unpack
 from digitus.errors import InputError, reading
 from digitus.files import atomic
 
 SHIPPED = Path(__file__).with_name("recogniser.safetensors")
 VERSION = 1
 KEY = "digitus.digits"
-# These names, and those of the layers' fields, are in users' files.
-LAYERS: dict[str, Any] = {
-    "standardise": Standardise,
-    "convolution": Convolution,
-    "max_pool": MaxPool,
-    "dense": Dense,
-    "relu": ReLU,
-    "sigmoid": Sigmoid,
-}
 DIGITS = list("0123456789")
 
 ModelLike = Model | str | Path | None
@@ -54,13 +44,7 @@ def is_mat(path: Path) -> bool:
 
 
 def save_own(model: Model, path: Path) -> None:
-    kinds = {kind: name for name, kind in LAYERS.items()}
-    tensors, layers = {}, []
-    for index, layer in enumerate(model.network.layers):
-        values = {field.name: getattr(layer, field.name) for field in fields(LAYERS[kinds[type(layer)]])}
-        for name in [name for name, value in values.items() if isinstance(value, np.ndarray)]:
-            tensors[f"{index}.{name}"] = np.ascontiguousarray(values.pop(name))
-        layers.append({"kind": kinds[type(layer)], **values})
+    layers, tensors = pack(model.network)
     about = {
         "version": VERSION,
         "layers": layers,
@@ -86,10 +70,8 @@ def load_own(path: Path) -> Model:
             about = json.loads(file.metadata()[KEY])
             if about["version"] > VERSION:
                 raise InputError(f"{path} is in format {about['version']}, from a later digitus. Upgrade digitus.")
-            for key in file.keys():  # noqa: SIM118 (it is no dict)
-                index, name = key.split(".")
-                about["layers"][int(index)][name] = file.get_tensor(key)
-        network = Network([LAYERS[layer.pop("kind")](**layer) for layer in about["layers"]], about["output"])
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is no dict)
+        network = Network(unpack(about["layers"], tensors), about["output"])
         height, width = about["shape"]
         model = Model(network, about["labels"], (height, width), about["framed"], about["notes"])
         z = outputs(network, np.zeros((1, height, width)))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from digitus.digits.data import arrays, folders, idx, kaggle
+from digitus.digits.data import arrays, emnist, folders, idx, kaggle
 from digitus.digits.data.samples import Part, Samples
 from digitus.digits.pictures.opening import is_picture
 from digitus.errors import InputError, reading
@@ -29,19 +29,22 @@ def read(data: Data, part: Part = "train", framed: bool | None = None) -> Sample
             return read(inner, part, framed) if inner else folders.read_folders(path, framed)
     if is_picture(path):
         raise InputError(f"{path} is one picture. Give a folder of pictures for each label, or use `predict`.")
-    match path.suffix.lower():
+    match Path(path.name.lower().removesuffix(".gz")).suffix:
         case ".mat":
             return arrays.read_mat(path)
         case ".npz":
             return arrays.read_npz(path, part)
         case ".csv" | ".tsv" | ".txt":
-            return kaggle.read_csv(path)
-    return idx.read_idx(path)
+            return emnist.upright(kaggle.read_csv(path), path)
+    return emnist.upright(idx.read_idx(path), path)
 
 
 def find_part(folder: Path, part: Part) -> Path | None:
     """Return a folder's `train` or `test` folder or table, or the `raw` folder in which torchvision keeps IDX files."""
-    entries = {entry.name.lower().removesuffix(".csv").removeprefix("mnist_"): entry for entry in folder.iterdir()}
+    entries = {
+        entry.name.lower().removesuffix(".csv.gz").removesuffix(".csv").removeprefix("mnist_"): entry
+        for entry in sorted(folder.iterdir(), reverse=True)  # so that an unpacked table wins over its .gz
+    }
     if "raw" in entries and entries["raw"].is_dir() and idx.files_in(entries["raw"], "images"):
         return entries["raw"]
     found = {

@@ -9,9 +9,9 @@ from numpy import ndarray as Array
 from digitus import progress
 from digitus.digits.data.samples import Samples
 from digitus.digits.pictures.framing import FRAME, at_most, resize
-from digitus.digits.pictures.ink import find_ink
-from digitus.digits.pictures.marks import THUMBNAIL, as_it_is, read_marks
+from digitus.digits.pictures.marks import FAINTEST_PEN, THUMBNAIL, all_ink, as_it_is, lines_of_marks, sole_mark
 from digitus.digits.pictures.opening import is_hidden, open_grey, pictures_in
+from digitus.digits.pictures.views import ink_of
 from digitus.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -44,8 +44,8 @@ def read_folders(folder: Path, framed: bool | None) -> Samples:
         grey = open_grey(file)
         if not framed:
             pictures.append(resize(as_it_is(grey)[None], shape)[0])
-        elif lines := read_marks(grey, single=True):
-            pictures.append(lines[0][0])
+        elif (mark := sole_mark(grey)) is not None:
+            pictures.append(mark)
         else:
             blank.append(file)
             continue
@@ -62,5 +62,11 @@ def is_handwriting(greys: list[Array]) -> bool:
     """Return whether pictures are strokes on paper, and not a prepared set of thumbnails or pictures of things."""
     if len({grey.shape for grey in greys}) == 1 and max(greys[0].shape) <= THUMBNAIL:
         return False
-    shares = [np.mean(amount > 0.2 * amount.max()) for amount in (find_ink(grey).amount for grey in greys)]
-    return bool(np.median(shares) < 0.25 and np.mean([bool(read_marks(grey)) for grey in greys]) > 0.8)
+    written = [bool(lines_of_marks(grey)) or all_ink(grey) is not None for grey in greys]
+    return bool(np.median([inked_share(grey) for grey in greys]) < 0.25 and np.mean(written) > 0.8)
+
+
+def inked_share(grey: Array) -> float:
+    """Return the share of a picture that differs from its surroundings, as dark or as light ink if that is less."""
+    inks = (ink_of(either, max(grey.shape) // 4 | 1) for either in (grey, 1 - grey))
+    return min((float(np.mean(ink > 0.3 * ink.max())) for ink in inks if ink.max() > FAINTEST_PEN), default=0)

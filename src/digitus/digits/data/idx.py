@@ -3,6 +3,9 @@
 import gzip
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
@@ -52,10 +55,16 @@ def read_idx(path: Path) -> Samples:
     return checked(pictures, None, path)
 
 
+@contextmanager
+def unpacked(path: Path) -> Iterator[BufferedIOBase]:
+    """Open a file that may be gzipped, whatever its name: browsers unpack files, and keep the .gz."""
+    with path.open("rb") as raw:
+        yield gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+
+
 def read_array(path: Path) -> Array:
     """Return the array in one IDX file, plain or gzipped."""
-    with reading(path, "an IDX file"), path.open("rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw  # browsers unpack, and keep .gz
+    with reading(path, "an IDX file"), unpacked(path) as file:
         magic = file.read(4)
         if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in TYPES or not 1 <= magic[3] <= 4:
             raise InputError(

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 from numpy import ndarray as Array
 
+from digitus.digits.data.idx import unpacked
 from digitus.digits.data.samples import Samples, checked, square_side
 from digitus.errors import InputError, reading
-from digitus.files import read_text
+from digitus.files import decode
 from digitus.tables import LINES_ABOVE_HEADER, MAX_BYTES, NO_VALUE, SEPARATORS, unguard
 
 FEWEST_PIXELS = 9
@@ -24,9 +25,12 @@ NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 def read_csv(path: Path) -> Samples:
     """Read a table of pixels."""
     with reading(path, "a table"):
-        if path.stat().st_size > MAX_BYTES:
+        with unpacked(path) as file:
+            content = file.read(MAX_BYTES + 1) if path.stat().st_size <= MAX_BYTES else None
+        if content is None or len(content) > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 30} GB, the limit for a table. Split it.")
-        lines = read_text(path).splitlines()
+        lines = decode(content).splitlines()
+        del content
         start, separator = find_start(path, lines)
         first, empty = cells(lines[start], separator), f'{separator} \t"\x1a'
         has_header = is_header(first)

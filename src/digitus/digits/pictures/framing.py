@@ -50,20 +50,23 @@ def at_most(shape: tuple[int, ...], side: int) -> Shape:
     return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
 
 
+def extents(pictures: Array) -> Array:
+    """Return the longer side of the ink in each square picture."""
+    inked = np.stack([pictures.max(axis=1), pictures.max(axis=2)]) > 0.2
+    return (pictures.shape[1] - inked.argmax(axis=2) - inked[..., ::-1].argmax(axis=2)).max(axis=0)
+
+
 def looks_framed(pictures: Array) -> bool:
     """Return whether nearly all of these pictures hold a mark framed as MNIST's are."""
     some = np.clip(pictures[:: len(pictures) // 500 + 1], 0, None)
     if some.shape[1] != some.shape[2] or (side := some.shape[1]) < 12:
         return False
     framed = np.ones(len(some), bool)
-    extent = np.zeros(len(some))
     for axis in (1, 2):
-        inked = some.max(axis=axis) > 0.2
-        extent = np.maximum(extent, side - inked.argmax(axis=1) - inked[:, ::-1].argmax(axis=1))
         mass = some.sum(axis=axis)
         centre = mass @ (np.arange(side) + 0.5) / (mass.sum(axis=1) + 1e-9)
         framed &= np.abs(centre / side - (CENTRE + 0.5) / SIDE) < 0.05
-    return bool(np.mean(framed & (np.abs(extent / side - BOX / SIDE) < 0.1)) > 0.8)
+    return bool(np.mean(framed & (np.abs(extents(some) / side - BOX / SIDE) < 0.1)) > 0.8)
 
 
 def frame(ink: Array) -> Array:

@@ -42,6 +42,11 @@ def any_phone() -> AbstractContextManager[object]:
 
 def open_grey(path: Path) -> Array:
     """Return a picture's brightness from 0 to 1, upright, opaque, and at most `WORKING_SIDE` long."""
+    return open_picture(path)[0]
+
+
+def open_picture(path: Path) -> tuple[Array, tuple[int, int]]:
+    """Return what `open_grey` does, and the upright picture's full width and height."""
     with reading(path, "a picture"), path.open("rb") as file, any_phone():
         if file.read(8)[4:] == b"ftyp":  # HEIC, whatever its name: phones and mail programs rename it
             from pillow_heif import register_heif_opener
@@ -53,15 +58,20 @@ def open_grey(path: Path) -> Array:
             raise InputError(f"{path} is not a picture, or is cut short. Give a PNG, JPEG or HEIC file.") from None
         except Image.DecompressionBombError as error:
             raise InputError(f"{path} is too large. {error} Crop or shrink it.") from None
-        image.draft("L", at_most(image.size, WORKING_SIDE - 100))  # JPEG decodes at 1/2, 1/4 or 1/8 for less
-        image = ImageOps.exif_transpose(image)
-        if image.mode.startswith(("I", "F")):  # 16 bits or more, which `convert` would clip
-            deep = np.nan_to_num(np.asarray(image, np.float32))
-            return shrink(deep / max(float(deep.max()), 1))
-        if not image.has_transparency_data:
-            return shrink(np.asarray(image.convert("L"))) / np.float32(255)
-        grey, alpha = (np.asarray(band) for band in image.convert("RGBA").convert("LA").split())
-        return shrink(flatten(grey, alpha))
+        size = image.size
+        image.draft("L", at_most(size, WORKING_SIDE - 100))  # JPEG decodes at 1/2, 1/4 or 1/8 for less
+        upright = ImageOps.exif_transpose(image)
+        return shrink(brightness(upright)), size if upright.size == image.size else (size[1], size[0])
+
+
+def brightness(image: Image.Image) -> Array:
+    if image.mode.startswith(("I", "F")):  # 16 bits or more, which `convert` would clip
+        deep = np.nan_to_num(np.asarray(image, np.float32))
+        return deep / max(float(deep.max()), 1)
+    if not image.has_transparency_data:
+        return shrink(np.asarray(image.convert("L"))) / np.float32(255)  # bytes shrink faster than floats
+    grey, alpha = (np.asarray(band) for band in image.convert("RGBA").convert("LA").split())
+    return flatten(grey, alpha)
 
 
 def flatten(grey: Array, alpha: Array) -> Array:

@@ -1,0 +1,136 @@
+"""Composed pictures, cut into inputs and targets of one size for each of the two networks."""
+
+from collections.abc import Iterator
+from random import Random
+
+import numpy as np
+from numpy import ndarray as Array
+from pages import Page
+from writing import spread
+
+from digitus.digits.ctc import BLANK
+from digitus.digits.pictures.views import (
+    CELL,
+    DIGIT_HEIGHT,
+    FINDABLE,
+    FRAME_STEP,
+    STRIP_HEIGHT,
+    UNIT,
+    cut_strip,
+    local_contrast,
+    resized,
+)
+
+TILE = (80, 112)
+CELLS = (TILE[0] // CELL, TILE[1] // CELL)
+WIDTH, LONGEST = 256, 20  # of a row of strips, in pixels and in digits
+FRAMES = WIDTH // FRAME_STEP
+WHOLE, SLIVER = 0.8, 0.45  # a mark with more of it in view must be read, and one with less must not
+
+# `targets` are the finder's outputs: mark, digit, light ink, and the box. Cells with `counted` 0 may say anything.
+TILES = np.dtype([("pixels", "i1", TILE), ("targets", "f2", (7, *CELLS)), ("counted", "u1", CELLS)])
+TILE_SCALE = 24
+# Bit k of `near` says that a frame is near the centre of a digit k. `boxes` holds the nearest digit's.
+ROWS = np.dtype(
+    [
+        ("pixels", "u1", (STRIP_HEIGHT, WIDTH)),
+        ("digits", "u1", LONGEST),
+        ("near", "i2", FRAMES),
+        ("boxes", "f2", (4, FRAMES)),
+    ]
+)
+ROW_SCALE = 200
+
+
+def as_outputs(boxes: Array, x: Array, y: Array | float) -> Array:
+    """Return the outputs (4, ...) from which `views.as_boxes` makes these boxes (..., 4)."""
+    across, down, width, height = np.moveaxis(boxes, -1, 0)
+    return np.array([(across - x) / UNIT, (down - y) / UNIT, np.log(width / UNIT), np.log(height / UNIT)])
+
+
+def offset(spare: int, random: Random) -> int:
+    """Return where to put a picture in a tile: inside if there is room, and else over all but a cell at most."""
+    return random.randint(0, spare) if spare >= 0 else random.randint(spare - CELL, CELL)
+
+
+def tile(page: Page, random: Random) -> Array:
+    """Return a part of a page, at a scale at which its digits are of a size to find, or else too large or small."""
+    height = spread(random, *FINDABLE) if random.random() < 0.75 else spread(random, 4, 70)
+    if page.size > 60 and random.random() < 0.6:
+        height = spread(random, 40, 1.5 * page.size)
+    level = local_contrast(resized(page.grey, height / page.size))
+    example = np.zeros((), TILES)
+    top, left = (offset(room - side, random) for room, side in zip(TILE, level.shape, strict=True))
+    part = (level[max(-top, 0) : TILE[0] - top, max(-left, 0) : TILE[1] - left] * TILE_SCALE).clip(-127, 127)
+    example["pixels"][max(top, 0) :, max(left, 0) :][: len(part), : part.shape[1]] = part.round()
+    example["counted"] = 1
+    if not page.lines:
+        return example
+    factor = np.tile(np.array(level.shape[::-1]) / page.grey.shape[::-1], 2)
+    boxes = np.concatenate([line.boxes for line in page.lines]) * factor + (left, top, 0, 0)
+    is_digit = np.array([label != "?" for line in page.lines for label in line.labels])
+    low, high = boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2
+    in_tile = ((np.minimum(high, TILE[::-1]) - np.maximum(low, 0)).clip(0) / boxes[:, 2:]).prod(axis=1)
+    shown = np.concatenate([line.shown for line in page.lines])
+    y, x = (np.indices(CELLS) + 0.5) * CELL
+    reach = np.maximum(0.25 * boxes[:, 2:], CELL / 2 + 0.5)
+    distances = np.maximum(abs(x[..., None] - boxes[:, 0]) / reach[:, 0], abs(y[..., None] - boxes[:, 1]) / reach[:, 1])
+    nearest, distance = distances.argmin(axis=2), distances.min(axis=2)
+    tall = boxes[:, 3]
+    wanted = (np.minimum(shown, in_tile) > WHOLE) & (tall > 0.9 * FINDABLE[0]) & (tall < 1.1 * FINDABLE[1])
+    allowed = (shown > SLIVER) & (tall > 0.55 * FINDABLE[0]) & (tall < 1.45 * FINDABLE[1])
+    on = wanted[nearest] & (distance <= 1)
+    example["counted"] = on | ~(allowed[nearest] & (distance < 1.5))
+    example["targets"] = on * np.array([on, is_digit[nearest], on * page.light_ink, *as_outputs(boxes[nearest], x, y)])
+    return example
+
+
+def strips(page: Page, random: Random) -> Iterator[tuple[Array, list[int], Array]]:
+    """Yield each line as an imperfect finder would cut it, with its digits and their boxes in the strip."""
+    if not page.lines:
+        size, (height, width) = spread(random, 14, 70), page.grey.shape
+        box = np.array([[random.uniform(0, width), random.uniform(0, height), size * spread(random, 0.2, 2), size]])
+        yield cut_strip(page.grey, box, random.random() < 0.3).ink, [], np.zeros((0, 4))
+    for line in page.lines:
+        if line.shown.min() < WHOLE:
+            continue
+        found = line.boxes + 0.05 * line.boxes[:, 3:] * [[random.gauss(0, 1) for _ in range(4)] for _ in line.boxes]
+        found[:, 1] += random.gauss(0, 0.04) * page.size
+        found = found[[place in (0, len(found) - 1) or random.random() < 0.85 for place in range(len(found))]]
+        strip = cut_strip(page.grey, abs(found), page.light_ink, random.lognormvariate(0, 0.09))
+        boxes = line.boxes[[label != "?" for label in line.labels]]
+        x = (boxes[:, 0] - strip.left) * strip.scale
+        y = (boxes[:, 1] - strip.middle_at(x)) * strip.scale + STRIP_HEIGHT / 2
+        trim = random.randint(0, DIGIT_HEIGHT * 2 // 3)  # margins are mostly bare, and cost as much as digits
+        digits = [int(label) for label in line.labels if label != "?"]
+        yield strip.ink[:, trim : strip.ink.shape[1] - trim], digits, np.c_[x - trim, y, boxes[:, 2:] * strip.scale]
+
+
+class Packer:
+    """Puts strips side by side into rows of one width."""
+
+    def __init__(self) -> None:
+        self.waiting: list[tuple[Array, list[int], Array]] = []
+
+    def add(self, ink: Array, digits: list[int], boxes: Array) -> Array | None:
+        """Take a strip, and return a row if enough strips have gathered to fill one well."""
+        if ink.shape[1] <= WIDTH and len(digits) <= LONGEST:
+            self.waiting.append((ink, digits, boxes))
+        if len(self.waiting) < 12:
+            return None
+        row, left, text, placed, waiting = np.zeros((), ROWS), 0, [], [], []
+        for ink, digits, boxes in self.waiting:
+            if left + ink.shape[1] > WIDTH or len(text) + len(digits) > LONGEST:
+                waiting.append((ink, digits, boxes))
+                continue
+            row["pixels"][:, left : left + ink.shape[1]] = ink * ROW_SCALE + 0.5
+            placed.append(boxes + np.array([left, 0, 0, 0]))
+            text, left = text + digits, left + ink.shape[1] + FRAME_STEP
+        self.waiting = waiting
+        row["digits"] = text + [BLANK] * (LONGEST - len(text))
+        if text:
+            boxes, x = np.concatenate(placed), (np.arange(FRAMES) + 0.5) * FRAME_STEP
+            distances = abs(x[:, None] - boxes[:, 0])
+            row["near"] = np.bitwise_or.reduce((distances <= 1.25 * FRAME_STEP) << np.array(text), axis=1)
+            row["boxes"] = as_outputs(boxes[distances.argmin(axis=1)], x, STRIP_HEIGHT / 2)
+        return row

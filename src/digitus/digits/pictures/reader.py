@@ -1,0 +1,89 @@
+"""Reading a picture: find its lines, run a network along each, and say how sure that is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import ndarray as Array
+
+from digitus.digits.convolution import as_columns
+from digitus.digits.ctc import BLANK, align, best_path
+from digitus.digits.network import Network, log_softmax, sigmoid
+from digitus.digits.pictures.finding import FAINTEST, Marks, find_marks, into_lines, overlaps
+from digitus.digits.pictures.views import FRAME_STEP, STRIP_HEIGHT, Strip, as_boxes, cut_strip
+from digitus.digits.pictures.weights import Weights
+
+ZOOMS = (1.1, 0.9)  # of the further looks at a line
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line's digits, from the left."""
+
+    digits: Array  # (n,) from 0 to 9
+    boxes: Array  # (n, 4), as `views` describes them
+    chances: Array  # (n,) that each digit is right
+    chance: float  # that the whole string is
+    light_ink: bool
+
+
+@dataclass(frozen=True)
+class Look:
+    """The line network's outputs along one strip."""
+
+    strip: Strip
+    log_h: Array  # (11, frames)
+    sizes: Array  # (4, frames)
+
+    def boxes(self, frames: Array) -> Array:
+        return self.strip.to_picture(as_boxes(self.sizes[:, frames], (frames + 0.5) * FRAME_STEP, STRIP_HEIGHT / 2))
+
+
+def look(network: Network, strip: Strip) -> Look:
+    z = network.apply(as_columns(strip.ink[None]))[0, :, :, 0].astype(np.float64)
+    return Look(strip, log_softmax(z[: BLANK + 1]), z[BLANK + 1 :])
+
+
+def read_line(network: Network, grey: Array, marks: Marks) -> Line:
+    """Return the string that is likeliest over several looks at a line. The first look centres the others."""
+    light = bool(np.average(marks.light_ink, weights=marks.is_mark) > 0.5)
+    looks = [look(network, cut_strip(grey, marks.boxes, light))]
+    if len(frames := best_path(looks[0].log_h)):
+        boxes = looks[0].boxes(frames)
+        unread = [overlaps(box, boxes).max() < 0.3 for box in marks.boxes]
+        looks += [look(network, cut_strip(grey, np.r_[boxes, marks.boxes[unread]], light, zoom)) for zoom in ZOOMS]
+    candidates: dict[tuple[int, ...], tuple[Look, Array]] = {}
+    for one in looks:
+        frames = best_path(one.log_h)
+        candidates[tuple(one.log_h[:, frames].argmax(axis=0).tolist())] = one, frames
+    longest = max(map(len, candidates))
+    strings = np.array([text + (BLANK,) * (longest - len(text)) for text in candidates], int).T
+    chances = np.mean([np.exp(align(one.log_h[..., None].repeat(len(candidates), 2), strings)[0]) for one in looks], 0)
+    text, (one, frames) = list(candidates.items())[chances.argmax()]
+    return Line(np.array(text, int), one.boxes(frames), np.exp(one.log_h[:, frames].max(axis=0)), chances.max(), light)
+
+
+def read_page(weights: Weights, grey: Array) -> tuple[list[Line], Array]:
+    """Return a picture's lines from the top, and the evidence from which `confidence` judges them."""
+    marks = find_marks(weights.finder, grey)
+    marks = marks[marks.is_digit > FAINTEST]
+    groups = [marks[places] for places in into_lines(marks.boxes)]
+    lines: dict[int, Line] = {}
+    taken, placed = np.zeros((0, 4)), 1.0
+    for place in np.argsort([-group.is_digit.sum() for group in groups]).tolist():
+        group = groups[place]
+        if all(overlaps(box, taken).max(initial=0) > 0.5 for box in group.boxes):
+            continue  # stray finds within a line that is read already
+        line, exists = read_line(weights.lines, grey, group), 1 - np.prod(1 - group.is_digit)
+        if len(line.digits) and (exists > 0.5 or not lines):
+            lines[place], taken = line, np.r_[taken, line.boxes]
+            placed *= exists
+    missed = [overlaps(box, taken).max(initial=0) < 0.3 for box in marks.boxes]
+    unseen = [overlaps(box, marks.boxes).max() < 0.3 for box in taken]
+    placed *= np.prod(1 - marks.is_digit[missed]) * 0.5 ** sum(unseen)
+    chances = np.clip([np.prod([line.chance for line in lines.values()]), placed], 1e-4, 1 - 1e-4)
+    return [lines[place] for place in sorted(lines)], np.r_[1, np.log(chances / (1 - chances))]
+
+
+def confidence(weights: Weights, evidence: Array) -> float:
+    """Return the chance that a whole reading is right."""
+    return float(sigmoid(evidence @ weights.calibration))
