@@ -18,7 +18,8 @@ LINES = [
 STRAY = 20  # nats that it costs to emit a digit away from where it is
 
 
-def build(plan: list, outputs: int, output: str, random: np.random.Generator) -> Network:
+def build(plan: list, outputs: int, output: str, random: np.random.Generator, share: float = 1) -> Network:
+    """Return an untrained network with a share of the planned filters."""
     layers: list[Layer] = []
     channels = 1
     for step in plan:
@@ -26,7 +27,7 @@ def build(plan: list, outputs: int, output: str, random: np.random.Generator) ->
             layers.append(step)
             continue
         filters, height, width, stride = step
-        inputs = (height or 4) * width * channels
+        filters, inputs = 8 * round(share * filters / 8), (height or 4) * width * channels
         weights = random.standard_normal((filters, inputs), np.float32) * (2 / inputs) ** 0.5
         layers += [Pad(max(height - 1, 0) // 2, (width - 1) // 2)] * (width > 1)
         layers += [Convolution(weights, np.zeros(filters, np.float32), width, stride), ReLU()]

@@ -73,11 +73,16 @@ def printed(random: Random, shape: Shape, lines: list[Array], size: float, angle
     """
     canvas, uniform = np.zeros(shape, np.uint8), random.uniform
     width, kind = size * spread(random, 0.015, 0.06), random.random()
-    if kind < (0.06 if roomy else 0.25):
+    if kind < (0.02 if roomy else 0.07):  # a fine mesh, or dots
+        step, turn = size * uniform(0.1, 0.25), random.choice([0, math.pi / 4])
+        for across in (turn, turn + math.pi / 2):
+            draw(canvas, parallels(random, shape, step, across), 1, step * uniform(0.2, 0.6))
+        canvas = (canvas ^ (random.random() < 0.4)) * np.uint8(random.randint(25, 90))
+    elif kind < (0.07 if roomy else 0.28):
         for _ in range(random.randint(1, 3)):
             curves = parallels(random, shape, size * uniform(0.13, 0.5), uniform(0, 3.2), size * uniform(0.1, 0.9))
             draw(canvas, curves, random.randint(25, 105), 1)
-    elif kind < (0.5 if roomy else 0.37):
+    elif kind < (0.5 if roomy else 0.39):
         step, shade = size * spread(random, 0.3, 2.5), int(spread(random, 25, 170))
         for turn in random.choices([[0], [math.pi / 2], [0, math.pi / 2]], [4, 1, 4])[0]:
             dark = roomy and step > 0.6 * size and random.random() < 0.15

@@ -29,6 +29,7 @@ from digitus.digits.network import Network
 from digitus.digits.pictures.weights import Weights, load_weights, save_weights
 
 CREDIT = "Trained on pages composed from MNIST, by LeCun, Cortes and Burges (CC BY-SA 3.0), and from free fonts"
+STARTED = time.monotonic()
 FORK = multiprocessing.get_context("fork")
 
 
@@ -69,7 +70,7 @@ def produce(stock: Stock, seed: int, writer: int, tiles: Rings, rows: Rings) -> 
 
 
 def fit(name: str, network: Network, rings: Rings, arguments: argparse.Namespace, taken: Array) -> None:
-    """Train a network, whose parameters are in shared memory."""
+    """Train a network, and copy its parameters back to their shared memory after each twentieth of the run."""
     arrays, homes = np, network.parameters
     if arguments.gpu:
         os.environ["CUPY_TF32"] = "1"
@@ -87,12 +88,12 @@ def fit(name: str, network: Network, rings: Rings, arguments: argparse.Namespace
         optimizer.step(gradients, float(min(taken[0] / 50, 1, (1 - done) / 0.7)))
         losses.append(loss)
         seconds, before = time.monotonic() - start, done
-        done = max(int(taken[0]) / arguments.steps, seconds / arguments.seconds * (taken[0] > 2))
+        done = max(int(taken[0]) / arguments.steps, seconds / (arguments.seconds - (start - STARTED)) * (taken[0] > 2))
         if int(20 * done) > int(20 * before):
             mean, losses = float(sum(losses)) / len(losses), []
             print(f"{name}: step {taken[0]}, {seconds:.0f} s, loss {mean:.4f}, {rings.counts.sum():,} made", flush=True)
-    for home, parameter in zip(homes, network.parameters, strict=True):
-        home[...] = parameter.get() if arguments.gpu else parameter
+            for home, parameter in zip(homes, network.parameters, strict=True):
+                home[...] = parameter.get() if arguments.gpu else parameter
 
 
 def font_files(folder: Path) -> list[Path]:
@@ -110,21 +111,22 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--digits", type=int, default=60_000, help="how many of MNIST's to use")
     parser.add_argument("--keep", type=int, default=200_000, help="examples to hold for each network: 20 kB a pair")
+    parser.add_argument("--width", type=float, default=1, help="scales the number of filters")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--gpu", action="store_true")
     arguments = parser.parse_args()
 
     cv2.setNumThreads(0)
     threadpool_limits(1)
-    mnist, cores = digits.read(arguments.mnist, "train")[: arguments.digits], os.cpu_count() or 1
+    mnist, cores = digits.read(arguments.mnist, "train")[: arguments.digits], len(os.sched_getaffinity(0))
     with FORK.Pool(cores) as pool:
         stock = gather(mnist.pictures, mnist.known_labels, font_files(arguments.fonts), arguments.seed, pool.map)
     if arguments.init:
         weights = load_weights(arguments.init)
     else:
         random = np.random.default_rng(arguments.seed)
-        finder = learning.build(learning.FINDER, 7, "sigmoid", random)
-        weights = Weights(finder, learning.build(learning.LINES, BLANK + 5, "softmax", random))
+        finder = learning.build(learning.FINDER, 7, "sigmoid", random, arguments.width)
+        weights = Weights(finder, learning.build(learning.LINES, BLANK + 5, "softmax", random, arguments.width))
     for layer in weights.finder.weighted + weights.lines.weighted:
         first = layer.parameters
         layer.weights, layer.biases = (shared(array.shape, array.dtype) for array in first)
@@ -140,13 +142,17 @@ def main() -> None:
     ]
     for trainer in trainers:
         trainer.start()
+    earlier = weights.notes.get("runs", [])
     for trainer in trainers:
-        trainer.join()
-    run = {"steps": taken.ravel().tolist(), "batch_size": arguments.batch_size, "rows": int(rows.counts.sum())}
-    weights.notes = {"credit": CREDIT, "runs": [*weights.notes.get("runs", []), run]}
-    save_weights(weights, arguments.out)
+        running = True
+        while running:
+            trainer.join(20)
+            running = trainer.is_alive()
+            run = {"steps": taken.ravel().tolist(), "batch_size": arguments.batch_size, "rows": int(rows.counts.sum())}
+            weights.notes = {"credit": CREDIT, "runs": [*earlier, run]}
+            save_weights(weights, arguments.out)
     if any(trainer.exitcode for trainer in trainers):
-        raise SystemExit(f"A network failed to train, and {arguments.out} holds its first weights.")
+        raise SystemExit(f"A network failed to train, and {arguments.out} holds the last that it saved.")
 
 
 if __name__ == "__main__":

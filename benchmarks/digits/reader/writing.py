@@ -63,12 +63,13 @@ class Hand:
         self.outlines = random.random() < 0.25  # whether a glyph's own strokes may stand in for the pen's
         self.habits: dict[str, Glyph] = {}
         self.slant = min(max(random.gauss(0.12, 0.2), -0.35), 0.7)
-        self.width = math.exp(random.gauss(0, 0.2))
+        self.width = math.exp(random.gauss(0.04, 0.23))
         self.sloppy = random.uniform(0.3, 1.3)
         is_crowded = random.random() < crowded
         self.gap = random.uniform(-0.1, 0.2) if is_crowded else spread(random, 0.12, 1.8)
         self.joins = random.uniform(0.3, 1) if is_crowded and random.random() < 0.3 else 0
         self.zero_size = random.uniform(0.55, 0.9) if random.random() < 0.3 else 1
+        self.zero_width = random.uniform(1, 1.45) if random.random() < 0.3 else 1
         self.tails = random.uniform(0.1, 0.45) if random.random() < 0.3 else 0
 
     def pick(self, character: str) -> Glyph:
@@ -95,8 +96,8 @@ class Hand:
         down[1] += 1
         points = terms.T @ np.array([across, down], np.float32).T
         lift = gauss(0, 0.05 * sloppy)
-        if character == "0" and self.zero_size < 1:
-            points *= (self.zero_size**0.6, self.zero_size)
+        if character == "0":
+            points *= (self.zero_size**0.6 * self.zero_width, self.zero_size)
             lift += (1 - self.zero_size) * (0.35 if self.sloppy < 1.1 else -0.3)
         elif self.tails and character in "1456789":
             tail = self.tails * self.random.random()
