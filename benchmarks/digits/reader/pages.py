@@ -138,7 +138,8 @@ def compose(stock: Stock, random: Random, kind: str | None = None, size: float |
     if smallest == 7 and random.random() < 0.5:
         shrink = uniform(7, 11) / height
     if shrink < 1:
-        small = (max(4, round(width * shrink)), max(4, round(height * shrink)))
+        wider = uniform(1, 1.6) if kind == "thumbnail" and random.random() < 0.2 else 1  # strokes and all
+        small = (max(4, round(width * shrink * wider)), max(4, round(height * shrink)))
         factor = np.tile([small[0] / width, small[1] / height], 2)
         grey, size = cv2.resize(grey, small, interpolation=cv2.INTER_AREA), size * shrink
         known = [Line(line.labels, line.boxes * factor, line.shown) for line in known]

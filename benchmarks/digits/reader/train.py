@@ -88,7 +88,7 @@ def fit(name: str, network: Network, rings: Rings, arguments: argparse.Namespace
         optimizer.step(gradients, float(min(taken[0] / 50, 1, (1 - done) / 0.7)))
         losses.append(loss)
         seconds, before = time.monotonic() - start, done
-        done = max(int(taken[0]) / arguments.steps, seconds / (arguments.seconds - (start - STARTED)) * (taken[0] > 2))
+        done = max(int(taken[0]) / arguments.steps, seconds / max(arguments.seconds - (start - STARTED), 1) * (taken[0] > 2))
         if int(20 * done) > int(20 * before):
             mean, losses = float(sum(losses)) / len(losses), []
             print(f"{name}: step {taken[0]}, {seconds:.0f} s, loss {mean:.4f}, {rings.counts.sum():,} made", flush=True)
