@@ -40,6 +40,7 @@ ROWS = np.dtype(
     ]
 )
 ROW_SCALE = 200
+NO_BOXES = np.zeros((0, 4))
 
 
 def as_outputs(boxes: Array, x: Array, y: Array | float) -> Array:
@@ -53,26 +54,33 @@ def offset(spare: int, random: Random) -> int:
     return random.randint(0, spare) if spare >= 0 else random.randint(spare - CELL, CELL)
 
 
-def tile(page: Page, random: Random) -> Array:
-    """Return a part of a page, at a scale at which its digits are of a size to find, or else too large or small."""
-    height = spread(random, *FINDABLE) if random.random() < 0.75 else spread(random, 4, 70)
-    if page.size > 60 and random.random() < 0.6:
-        height = spread(random, 40, 1.5 * page.size)
-    level = local_contrast(resized(page.grey, height / page.size))
+def scales(page: Page, random: Random) -> list[float]:
+    """Return scales at which a page's digits are of a size to find, and ones at which they may be too large or small."""
+    heights = [spread(random, *FINDABLE)] * (1 + (page.grey.size > 30_000))
+    if random.random() < 0.3 or page.size > 60:
+        heights.append(spread(random, 4, 70) if page.size <= 60 else spread(random, 40, 1.5 * page.size))
+    coarse = [spread(random, 12, 50) / len(page.grey) for _ in range(2 * (len(page.grey) > 2.5 * page.size))]
+    return [height / page.size for height in heights] + coarse
+
+
+def tile(page: Page, scale: float, random: Random) -> tuple[Array, Array]:
+    """Return a part of a page at some scale, and the cells that it takes up with a margin."""
+    level = local_contrast(resized(page.grey, scale))
     example = np.zeros((), TILES)
     top, left = (offset(room - side, random) for room, side in zip(TILE, level.shape, strict=True))
     part = (level[max(-top, 0) : TILE[0] - top, max(-left, 0) : TILE[1] - left] * TILE_SCALE).clip(-127, 127)
     example["pixels"][max(top, 0) :, max(left, 0) :][: len(part), : part.shape[1]] = part.round()
     example["counted"] = 1
+    y, x = (np.indices(CELLS) + 0.5) * CELL
+    taken = (y > top - CELL) & (y < top + len(level) + CELL) & (x > left - CELL) & (x < left + level.shape[1] + CELL)
     if not page.lines:
-        return example
+        return example, taken
     factor = np.tile(np.array(level.shape[::-1]) / page.grey.shape[::-1], 2)
     boxes = np.concatenate([line.boxes for line in page.lines]) * factor + (left, top, 0, 0)
     is_digit = np.array([label != "?" for line in page.lines for label in line.labels])
     low, high = boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2
     in_tile = ((np.minimum(high, TILE[::-1]) - np.maximum(low, 0)).clip(0) / boxes[:, 2:]).prod(axis=1)
     shown = np.concatenate([line.shown for line in page.lines])
-    y, x = (np.indices(CELLS) + 0.5) * CELL
     reach = np.maximum(0.25 * boxes[:, 2:], CELL / 2 + 0.5)
     distances = np.maximum(abs(x[..., None] - boxes[:, 0]) / reach[:, 0], abs(y[..., None] - boxes[:, 1]) / reach[:, 1])
     nearest, distance = distances.argmin(axis=2), distances.min(axis=2)
@@ -82,7 +90,26 @@ def tile(page: Page, random: Random) -> Array:
     on = wanted[nearest] & (distance <= 1)
     example["counted"] = on | ~(allowed[nearest] & (distance < 1.5))
     example["targets"] = on * np.array([on, is_digit[nearest], on * page.light_ink, *as_outputs(boxes[nearest], x, y)])
-    return example
+    return example, taken
+
+
+class Mosaic:
+    """Lets small pictures share a tile, which costs the same whether it is bare or full."""
+
+    def __init__(self) -> None:
+        self.waiting: list[tuple[Array, Array]] = []
+
+    def add(self, example: Array, taken: Array) -> Array | None:
+        """Take what `tile` returns, and return the oldest tile if enough have gathered."""
+        for other, full in self.waiting:
+            if not (full & taken).any():
+                other["pixels"] += example["pixels"]
+                other["targets"] += example["targets"]
+                other["counted"] &= example["counted"]
+                full |= taken
+                return None
+        self.waiting.append((example, taken))
+        return self.waiting.pop(0)[0] if len(self.waiting) > 40 else None
 
 
 def strips(page: Page, random: Random) -> Iterator[tuple[Array, list[int], Array]]:
@@ -90,7 +117,10 @@ def strips(page: Page, random: Random) -> Iterator[tuple[Array, list[int], Array
     if not page.lines:
         size, (height, width) = spread(random, 14, 70), page.grey.shape
         box = np.array([[random.uniform(0, width), random.uniform(0, height), size * spread(random, 0.2, 2), size]])
-        yield cut_strip(page.grey, box, random.random() < 0.3).ink, [], np.zeros((0, 4))
+        yield cut_strip(page.grey, box, random.random() < 0.3).ink, [], NO_BOXES
+    elif len(page.grey) > 4 * page.size and random.random() < 0.4:  # a whole block of writing is no digit
+        height, width = page.grey.shape
+        yield cut_strip(page.grey, np.array([[width / 2, height / 2, width / 2, height]]), False).ink, [], NO_BOXES
     for line in page.lines:
         if line.shown.min() < WHOLE:
             continue

@@ -63,7 +63,7 @@ def lines_step(network: Network, pixels: Array, digits: Array, near: Array, boxe
     guided[:BLANK] -= STRAY * (~allowed).astype(np.float32)
     log_chance, y = align(guided, strings)
     delta[0, : BLANK + 1] = np.exp(log_h) - y
-    delta[0, BLANK + 1 :] = box_slope(z[BLANK + 1 :], boxes.astype(np.float32).transpose(1, 2, 0)) * (near.T > 0) * 0.04
+    delta[0, BLANK + 1 :] = box_slope(z[BLANK + 1 :], boxes.astype(np.float32).transpose(1, 2, 0)) * (near.T > 0) * 0.12
     return -log_chance.sum() / ((strings != BLANK).sum() + 1), network.backward(memos, delta / len(pixels))
 
 

@@ -1,4 +1,4 @@
-"""Whole pictures with known digits: thumbnails, cropped lines, pages, close-ups, and pictures with no digits."""
+"""Whole pictures with known digits: thumbnails, cropped lines, pages, whole sheets, close-ups, and no digits at all."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from numpy import ndarray as Array
 from paper import Shape, blurred, captured, inked, lit, noise, printed, scenery, sheet
 from writing import Hand, Mark, moved, spread
 
-KINDS = {"thumbnail": 20, "line": 42, "page": 28, "close-up": 4, "empty": 6}
+KINDS = {"thumbnail": 20, "line": 40, "page": 22, "sheet": 6, "close-up": 4, "empty": 8}
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ def sliver(hand: Hand, centre: Array, edge: float, taken: float) -> Mark:
 
 def lay_out(stock: Stock, random: Random, kind: str, pen: float) -> tuple[list[list[Mark]], Array, Array, float]:
     """Return lines of marks, the corners of the picture and the lines' angle. Lengths are in digit heights."""
-    uniform, paged = random.uniform, kind == "page"
+    uniform, paged = random.uniform, kind in ("page", "sheet")
     hand = Hand(stock, random, crowded=0.3 if paged else 0.7)
     angle = random.gauss(0, 0.1 if random.random() < 0.4 else 0.03)
-    length = {"line": random.randint(2, 8), "page": random.choice([1, 1, 2, 3, 5, 7, 9, 12])}.get(kind, 1)
-    count = random.choice([1, 1, 2, 3, 4]) if paged else 1
+    length = random.choice([1, 1, 2, 3, 5, 7, 9, 12]) if paged else random.randint(2, 8) if kind == "line" else 1
+    count = random.choice([1, 1, 2, 3, 4] if kind == "page" else [1, 2, 3, 5, 8]) if paged else 1
     if paged and length == 1:
         count = random.choice([1, 1, 1, 5])
     fragments = kind == "line" and random.random() < 0.15  # of the lines above and below
@@ -85,7 +85,8 @@ def lay_out(stock: Stock, random: Random, kind: str, pen: float) -> tuple[list[l
     if kind == "line":
         margins = [uniform(0, 0.6), uniform(-0.04, 0.45), uniform(0, 0.6), uniform(-0.04, 0.45)]
     else:
-        margins = [spread(random, 0.15, 2.5 if kind == "page" else 0.6) for _ in range(4)]
+        least, most = {"page": (0.15, 2.5), "sheet": (0.7, 8)}.get(kind, (0.15, 0.6))
+        margins = [spread(random, least, most) for _ in range(4)]
     return lines, low - pen / 2 - margins[:2], high + pen / 2 + margins[2:], angle
 
 
@@ -93,7 +94,7 @@ def compose(stock: Stock, random: Random, kind: str | None = None, size: float |
     """Return a random picture of one of `KINDS`. `size` is the digits' height before any loss of resolution."""
     uniform = random.uniform
     kind = kind or random.choices(list(KINDS), list(KINDS.values()))[0]
-    size = size or {"close-up": uniform(90, 220), "page": uniform(26, 42)}.get(kind, uniform(36, 48))
+    size = size or uniform(*{"close-up": (90, 220), "page": (26, 42), "sheet": (17, 26)}.get(kind, (36, 48)))
     pen = spread(random, 0.04, 0.3) if kind == "thumbnail" else spread(random, 0.02, 0.17)
     lines, low, high, angle = lay_out(stock, random, kind, pen)
     width, height = np.maximum((high - low) * size, 8).astype(int).tolist()
@@ -107,7 +108,7 @@ def compose(stock: Stock, random: Random, kind: str | None = None, size: float |
     clean = random.random() < (0.6 if kind == "thumbnail" else 0.12)  # drawn on a screen, or scanned and cleaned
     contrast = uniform(0.6 if clean else 0.2 if pen > 0.04 else 0.35, 1 if clean else 0.92)
     paper = 1 if clean else uniform(0.35, 0.93)
-    roomy = kind in ("page", "empty", "close-up")
+    roomy = kind not in ("thumbnail", "line")
     if not clean:
         below = printed(random, shape, [line.boxes for line in known], size, angle, roomy) * uniform(0.6, 1)
         if pen < 0.04:  # a hairline loses as much to blur as the print does
@@ -115,8 +116,8 @@ def compose(stock: Stock, random: Random, kind: str | None = None, size: float |
         if random.random() < 0.1:  # writing on the back of the sheet
             behind = np.roll(ink[:, ::-1], (random.randrange(height), random.randrange(width)), (0, 1))
             below += blurred(behind, 0.04 * min(size, 60)) * uniform(0.08, 0.3)
-        if random.random() < 0.4:
-            texture = noise(random, shape, uniform(1.05, 3), spread(random, 1, 2))
+        if random.random() < (0.7 if kind == "empty" else 0.4):
+            texture = noise(random, shape, spread(random, 1.05, 5), spread(random, 1, 2))
             below += spread(random, 0.015, min(0.15, 2.5 * pen)) * texture
         ink = ink + below * (1 - ink)
     elif random.random() < 0.6:
@@ -125,7 +126,7 @@ def compose(stock: Stock, random: Random, kind: str | None = None, size: float |
     grey = paper * (1 - contrast * ink)
     if light_ink:
         grey = 1 - grey
-    if kind == "empty" and random.random() < 0.6:
+    if kind == "empty" and random.random() < 0.45:
         grey = scenery(random, shape, stock.photographs)
     elif roomy and not clean and random.random() < 0.4:
         boxes = np.concatenate([line.boxes for line in known] or [np.array([[width / 2, height / 2, 20, 20]])])

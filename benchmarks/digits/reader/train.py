@@ -57,14 +57,15 @@ class Rings:
         return [self.items[name][writers, places] for name in self.items.dtype.names]
 
 
-def produce(stock: Stock, seed: int, writer: int, tiles: Rings, rows: Rings) -> None:
-    os.nice(5)
-    random, packer = Random(f"{seed} {writer}"), examples.Packer()
+def produce(stock: Stock, seed: int, writer: int, tiles: Rings, rows: Rings, only: str | None) -> None:
+    os.nice(0 if only == "finder" else 5)  # tiles take longer to make than to learn from
+    random, mosaic, packer = Random(f"{seed} {writer}"), examples.Mosaic(), examples.Packer()
     while True:
         page = compose(stock, random)
-        for _ in range(2 if page.grey.size > 30_000 else 1):
-            tiles.put(writer, examples.tile(page, random))
-        for strip in examples.strips(page, random):
+        for scale in examples.scales(page, random) if only != "lines" else []:
+            if (tile := mosaic.add(*examples.tile(page, scale, random))) is not None:
+                tiles.put(writer, tile)
+        for strip in examples.strips(page, random) if only != "finder" else []:
             if (row := packer.add(*strip)) is not None:
                 rows.put(writer, row)
 
@@ -106,6 +107,7 @@ def main() -> None:
     parser.add_argument("fonts", type=Path, help="a folder with fonts anywhere under it")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--init", type=Path, help="weights to start from")
+    parser.add_argument("--only", choices=["finder", "lines"], help="leaves the other network as it is")
     parser.add_argument("--steps", type=int, default=10_000, help="for each network")
     parser.add_argument("--seconds", type=float, default=np.inf, help="shortens the schedule to end by then")
     parser.add_argument("--batch-size", type=int, default=256)
@@ -135,10 +137,12 @@ def main() -> None:
     writers, taken = max(1, cores - 2), shared((2, 1), np.int64)
     tiles, rows = (Rings(dtype, writers, arguments.keep) for dtype in (examples.TILES, examples.ROWS))
     for writer in range(writers):
-        FORK.Process(target=produce, args=(stock, arguments.seed, writer, tiles, rows), daemon=True).start()
+        work = (stock, arguments.seed, writer, tiles, rows, arguments.only)
+        FORK.Process(target=produce, args=work, daemon=True).start()
     trainers = [
-        FORK.Process(target=fit, args=("finder", weights.finder, tiles, arguments, taken[0])),
-        FORK.Process(target=fit, args=("lines", weights.lines, rows, arguments, taken[1])),
+        FORK.Process(target=fit, args=(name, getattr(weights, name), rings, arguments, count))
+        for name, rings, count in zip(("finder", "lines"), (tiles, rows), taken, strict=True)
+        if arguments.only in (name, None)
     ]
     for trainer in trainers:
         trainer.start()

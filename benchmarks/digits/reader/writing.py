@@ -31,10 +31,12 @@ def spread(random: Random, low: float, high: float) -> float:
 
 
 def number(random: Random, length: int) -> str:
-    """Return digits: any, an amount with zeros and separators, or one digit repeated."""
+    """Return digits: any, an amount with zeros and separators, mostly ones, or one digit repeated."""
     text, kind = "".join(random.choices(string.digits, k=length)), random.random()
     if kind < 0.05:
         return text[0] * length
+    if kind > 0.94:  # strokes side by side, which are easily taken for ruling
+        text = "".join(random.choice(["1", "1", digit]) for digit in text)
     if kind < 0.25 and length > 2:
         text = text[: random.randint(1, length - 1)].ljust(length, "0")
     if length > 1 and random.random() < 0.3:
@@ -95,6 +97,7 @@ class Hand:
         across[0] += self.width
         down[1] += 1
         points = terms.T @ np.array([across, down], np.float32).T
+        points *= math.exp(gauss(0, 0.07 * sloppy))
         lift = gauss(0, 0.05 * sloppy)
         if character == "0":
             points *= (self.zero_size**0.6 * self.zero_width, self.zero_size)

@@ -13,6 +13,8 @@ from digitus.digits.pictures.views import CELL, FINDABLE, as_boxes, local_contra
 MOST_PIXELS = 450_000  # at the finest scale: 775 × 580 for a phone's picture
 FAINTEST = 0.15  # a lower score is not worth reading
 MOST_MARKS = 2000
+ALIKE = 0.85  # the most that the logarithms of two heights differ in one line
+MARGIN = 4 * CELL  # of bare paper around each scale, as far as the finder sees
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Marks:
         return Marks(self.boxes[chosen], self.is_mark[chosen], self.is_digit[chosen], self.light_ink[chosen])
 
 
+def log_odds(chances: Array) -> Array:
+    """Return chances as evidence that can be added up. No network is trusted beyond 1,000 to 1."""
+    chances = np.clip(chances, 1e-3, 1 - 1e-3)
+    return np.log(chances / (1 - chances))
+
+
 def pyramid(grey: Array) -> Iterator[Array]:
     """Yield a picture at half the size each time, until a digit that filled it would be easy to find."""
     scale = min((MOST_PIXELS / grey.size) ** 0.5, max(1.5, 24 / len(grey)))
@@ -41,18 +49,24 @@ def pyramid(grey: Array) -> Iterator[Array]:
 
 
 def find_marks(finder: Network, grey: Array) -> Marks:
-    """Return the marks in a picture, likeliest first."""
+    """Return the marks in a picture."""
     found = []
     for level in pyramid(grey):
-        margins = [(CELL, CELL + -side % CELL) for side in level.shape]
+        margins = [(MARGIN, MARGIN + -side % CELL) for side in level.shape]
         z = finder.apply(as_columns(np.pad(local_contrast(level), margins)[None]))[..., 0].transpose(1, 0, 2)
         rows, columns = np.nonzero(sigmoid(z[0]) > FAINTEST)
-        boxes = as_boxes(z[3:, rows, columns], (columns - 0.5) * CELL, (rows - 0.5) * CELL)
+        boxes = as_boxes(z[3:, rows, columns], (columns + 0.5) * CELL - MARGIN, (rows + 0.5) * CELL - MARGIN)
         boxes *= np.tile(np.divide(grey.shape, level.shape)[::-1], 2)
         found.append(np.c_[boxes, sigmoid(z[:3, rows, columns].T)])
     table = np.concatenate(found)
     marks = Marks(table[:, :4], *table[:, 4:].T)
-    return marks[distinct(marks.boxes, marks.is_mark + 0.03 * np.log2(marks.boxes[:, 3]))]  # an 8 beats its own loops
+    larger = 0.03 * np.log2(marks.boxes[:, 3])  # an 8 beats its own loops
+    kept = distinct(marks.boxes, marks.is_mark + larger, ALIKE)
+    marks, ranks = marks[kept], 10 * larger[kept]
+    # Between sizes, whole lines compete: a block of writing can look like one digit, and a broad stroke like several.
+    for line in into_lines(marks.boxes):
+        ranks[line] += log_odds(marks.is_mark[line]).clip(0).sum()
+    return marks[distinct(marks.boxes, ranks)]
 
 
 def overlaps(box: Array, boxes: Array) -> Array:
@@ -61,12 +75,13 @@ def overlaps(box: Array, boxes: Array) -> Array:
     return sides.clip(0).prod(axis=1) / np.minimum(box[2:].prod(), boxes[:, 2:].prod(axis=1))
 
 
-def distinct(boxes: Array, ranks: Array) -> Array:
-    """Return the places of the boxes that no better one overlaps (non-maximum suppression)."""
+def distinct(boxes: Array, ranks: Array, alike: float = np.inf) -> Array:
+    """Return the places of the boxes that no better one of a like height overlaps (non-maximum suppression)."""
     left, kept = np.argsort(-ranks), []
     while len(left) and len(kept) < MOST_MARKS:
         kept.append(left[0])
-        left = left[1:][overlaps(boxes[left[0]], boxes[left[1:]]) < 0.5]
+        best, left = boxes[left[0]], left[1:]
+        left = left[(overlaps(best, boxes[left]) < 0.5) | (abs(np.log(boxes[left, 3] / best[3])) > alike)]
     return np.array(kept, int)
 
 
@@ -94,7 +109,7 @@ def link(boxes: Array, slope: float) -> dict[int, int]:
     run = (x - x[:, None]) / size
     rise = abs((y - y[:, None]) / size - slope * run)
     unlike = abs(np.log(height / height[:, None]))
-    first, second = np.nonzero((run > 0.15) & (rise < 0.75) & (unlike < 0.85))
+    first, second = np.nonzero((run > 0.15) & (rise < 0.75) & (unlike < ALIKE))
     links: dict[int, int] = {}
     followers = set()
     order = np.argsort((run + 4 * rise**2 + unlike)[first, second])

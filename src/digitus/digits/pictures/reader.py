@@ -8,11 +8,13 @@ from numpy import ndarray as Array
 from digitus.digits.convolution import as_columns
 from digitus.digits.ctc import BLANK, align, best_path
 from digitus.digits.network import Network, log_softmax, sigmoid
-from digitus.digits.pictures.finding import FAINTEST, Marks, find_marks, into_lines, overlaps
+from digitus.digits.pictures.finding import FAINTEST, Marks, find_marks, into_lines, log_odds, overlaps
+from digitus.digits.pictures.framing import border
 from digitus.digits.pictures.views import FRAME_STEP, STRIP_HEIGHT, Strip, as_boxes, cut_strip
 from digitus.digits.pictures.weights import Weights
 
 ZOOMS = (1.1, 0.9)  # of the further looks at a line
+UNLIKE = 2.5  # the log odds against a line for each factor of e in its size or its faintness
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Line:
     chances: Array  # (n,) that each digit is right
     chance: float  # that the whole string is
     light_ink: bool
+    contrast: float
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ def read_line(network: Network, grey: Array, marks: Marks) -> Line:
     """Return the string that is likeliest over several looks at a line. The first look centres the others."""
     light = bool(np.average(marks.light_ink, weights=marks.is_mark) > 0.5)
     looks = [look(network, cut_strip(grey, marks.boxes, light))]
+    if not len(best_path(looks[0].log_h)) and len(grey) <= STRIP_HEIGHT:  # too little paper shows to tell it from ink
+        light = bool(np.median(border(grey)) < grey.mean())
+        looks = [look(network, cut_strip(grey, marks.boxes, light))]
     if len(frames := best_path(looks[0].log_h)):
         boxes = looks[0].boxes(frames)
         unread = [overlaps(box, boxes).max() < 0.3 for box in marks.boxes]
@@ -59,7 +65,20 @@ def read_line(network: Network, grey: Array, marks: Marks) -> Line:
     strings = np.array([text + (BLANK,) * (longest - len(text)) for text in candidates], int).T
     chances = np.mean([np.exp(align(one.log_h[..., None].repeat(len(candidates), 2), strings)[0]) for one in looks], 0)
     text, (one, frames) = list(candidates.items())[chances.argmax()]
-    return Line(np.array(text, int), one.boxes(frames), np.exp(one.log_h[:, frames].max(axis=0)), chances.max(), light)
+    each = np.exp(one.log_h[:, frames].max(axis=0))
+    return Line(np.array(text, int), one.boxes(frames), each, chances.max(), light, one.strip.contrast)
+
+
+def support(line: Line, marks: Marks, leading: Line) -> float:
+    """Return the log odds that a line is writing, and not grain, print or the back of the sheet showing through.
+
+    Both networks vote. It counts against a line to be fainter than the page's leading one, or of another size.
+    """
+    found = log_odds(np.array([marks.is_digit[overlaps(box, marks.boxes) > 0.3].max(initial=0.1) for box in line.boxes]))
+    size = np.log(line.boxes[:, 3].mean() / leading.boxes[:, 3].mean())
+    unlike = abs(size) + max(np.log(leading.contrast / line.contrast), 0)
+    votes = found.mean() + log_odds(line.chance ** (1 / len(found)))
+    return float(votes * len(found) ** 0.5 - UNLIKE * unlike)
 
 
 def read_page(weights: Weights, grey: Array) -> tuple[list[Line], Array]:
@@ -69,19 +88,22 @@ def read_page(weights: Weights, grey: Array) -> tuple[list[Line], Array]:
     groups = [marks[places] for places in into_lines(marks.boxes)]
     lines: dict[int, Line] = {}
     taken, placed = np.zeros((0, 4)), 1.0
-    for place in np.argsort([-group.is_digit.sum() for group in groups]).tolist():
+    for place in np.argsort([np.log1p(-0.999 * group.is_digit).sum() for group in groups]).tolist():
         group = groups[place]
         if all(overlaps(box, taken).max(initial=0) > 0.5 for box in group.boxes):
             continue  # stray finds within a line that is read already
-        line, exists = read_line(weights.lines, grey, group), 1 - np.prod(1 - group.is_digit)
-        if len(line.digits) and (exists > 0.5 or not lines):
-            lines[place], taken = line, np.r_[taken, line.boxes]
-            placed *= exists
+        if lines and group.is_digit.max() < 0.5:
+            continue
+        if len((line := read_line(weights.lines, grey, group)).digits):
+            exists = sigmoid(np.array(support(line, group, next(iter(lines.values()), line))))
+            if exists > 0.5:
+                lines[place], taken = line, np.r_[taken, line.boxes]
+                placed *= exists
     missed = [overlaps(box, taken).max(initial=0) < 0.3 for box in marks.boxes]
     unseen = [overlaps(box, marks.boxes).max() < 0.3 for box in taken]
     placed *= np.prod(1 - marks.is_digit[missed]) * 0.5 ** sum(unseen)
-    chances = np.clip([np.prod([line.chance for line in lines.values()]), placed], 1e-4, 1 - 1e-4)
-    return [lines[place] for place in sorted(lines)], np.r_[1, np.log(chances / (1 - chances))]
+    chances = np.array([np.prod([line.chance for line in lines.values()]), placed])
+    return [lines[place] for place in sorted(lines)], np.r_[1, log_odds(chances)]
 
 
 def confidence(weights: Weights, evidence: Array) -> float:

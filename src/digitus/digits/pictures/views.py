@@ -51,6 +51,7 @@ class Strip:
     left: float  # the picture's x at the strip's left edge
     middle: Array  # (width,) the picture's y along the strip's middle
     scale: float  # strip pixels to a pixel of the picture
+    contrast: float  # the share of the paper's light that an `ink` of 1 stands for
 
     def middle_at(self, x: Array) -> Array:
         return np.interp(x, np.arange(len(self.middle)) + 0.5, self.middle)
@@ -86,5 +87,6 @@ def cut_strip(grey: Array, boxes: Array, light_ink: bool, zoom: float = 1) -> St
     low, high = np.sort(ink[:, ::2], axis=None)[(np.array([0.2, 0.995]) * ink[:, ::2].size).astype(int)]
     columns = np.broadcast_to((x - start) * ink.shape[1] / part.shape[1] - 0.5, y.shape).astype(np.float32, order="C")
     rows = ((y - top) * ink.shape[0] / part.shape[0] - 0.5).astype(np.float32)
-    ink = ((ink - low) / max(high - low, 0.03)).clip(0, 1.25)
-    return Strip(cv2.remap(ink, columns, rows, cv2.INTER_LINEAR), left, middle, scale)
+    contrast = max(float(high - low), 0.03)
+    ink = ((ink - low) / contrast).clip(0, 1.25)
+    return Strip(cv2.remap(ink, columns, rows, cv2.INTER_LINEAR), left, middle, scale, contrast)
