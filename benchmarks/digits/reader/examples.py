@@ -27,7 +27,8 @@ WIDTH, LONGEST = 256, 20  # of a row of strips, in pixels and in digits
 FRAMES = WIDTH // FRAME_STEP
 WHOLE, SLIVER = 0.8, 0.45  # a mark with more of it in view must be read, and one with less must not
 
-# `targets` are the finder's outputs: mark, digit, light ink, and the box. Cells with `counted` 0 may say anything.
+# `targets` are the finder's outputs: mark, digit, light ink, and the box. Where `counted` is 0, a mark is
+# nearly in place or nearly of a size to find: the first two may then be anything, but the others must still be right.
 TILES = np.dtype([("pixels", "i1", TILE), ("targets", "f2", (7, *CELLS)), ("counted", "u1", CELLS)])
 TILE_SCALE = 24
 # Bit k of `near` says that a frame is near the centre of a digit k. `boxes` holds the nearest digit's.
@@ -55,8 +56,8 @@ def offset(spare: int, random: Random) -> int:
 
 
 def scales(page: Page, random: Random) -> list[float]:
-    """Return scales at which a page's digits are of a size to find, and ones at which they may be too large or small."""
-    heights = [spread(random, *FINDABLE)] * (1 + (page.grey.size > 30_000))
+    """Return scales at which a page's digits are of a size to find, and some at which they may not be."""
+    heights = [spread(random, 0.8 * FINDABLE[0], 1.1 * FINDABLE[1]) for _ in range(1 + (page.grey.size > 30_000))]
     if random.random() < 0.3 or page.size > 60:
         heights.append(spread(random, 4, 70) if page.size <= 60 else spread(random, 40, 1.5 * page.size))
     coarse = [spread(random, 12, 50) / len(page.grey) for _ in range(2 * (len(page.grey) > 2.5 * page.size))]
@@ -86,10 +87,12 @@ def tile(page: Page, scale: float, random: Random) -> tuple[Array, Array]:
     nearest, distance = distances.argmin(axis=2), distances.min(axis=2)
     tall = boxes[:, 3]
     wanted = (np.minimum(shown, in_tile) > WHOLE) & (tall > 0.9 * FINDABLE[0]) & (tall < 1.1 * FINDABLE[1])
-    allowed = (shown > SLIVER) & (tall > 0.55 * FINDABLE[0]) & (tall < 1.45 * FINDABLE[1])
+    allowed = (shown > SLIVER) & (tall > 0.65 * FINDABLE[0]) & (tall < 1.35 * FINDABLE[1])
     on = wanted[nearest] & (distance <= 1)
-    example["counted"] = on | ~(allowed[nearest] & (distance < 1.5))
-    example["targets"] = on * np.array([on, is_digit[nearest], on * page.light_ink, *as_outputs(boxes[nearest], x, y)])
+    near = allowed[nearest] & (distance < 1.5)
+    example["counted"] = on | ~near
+    targets = [on, on & is_digit[nearest], near * page.light_ink, *as_outputs(boxes[nearest], x, y)]
+    example["targets"] = near * np.array(targets)
     return example, taken
 
 

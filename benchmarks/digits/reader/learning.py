@@ -47,8 +47,9 @@ def finder_step(network: Network, pixels: Array, targets: Array, counted: Array)
     y = targets.astype(np.float32).transpose(2, 1, 3, 0)
     on, delta = y[:, :1], np.empty_like(z)
     delta[:, :2] = (sigmoid(z[:, :2]) - y[:, :2]) * as_columns(counted)
-    delta[:, 2:3] = (sigmoid(z[:, 2:3]) - y[:, 2:3]) * on
-    delta[:, 3:] = box_slope(z[:, 3:], y[:, 3:]) * on * 0.7
+    near = on + 0.4 * (as_columns(counted) == 0).astype(np.float32)
+    delta[:, 2:3] = (sigmoid(z[:, 2:3]) - y[:, 2:3]) * near
+    delta[:, 3:] = box_slope(z[:, 3:], y[:, 3:]) * near * 0.7
     return np.abs(delta[:, 1]).sum() / (on.sum() + 1), network.backward(memos, delta / len(pixels))
 
 

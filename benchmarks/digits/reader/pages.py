@@ -128,7 +128,7 @@ def compose(stock: Stock, random: Random, kind: str | None = None, size: float |
         grey = 1 - grey
     if kind == "empty" and random.random() < 0.45:
         grey = scenery(random, shape, stock.photographs)
-    elif roomy and not clean and random.random() < 0.4:
+    elif roomy and not clean and random.random() < 0.5:
         boxes = np.concatenate([line.boxes for line in known] or [np.array([[width / 2, height / 2, 20, 20]])])
         grey = np.where(sheet(random, shape, boxes, size), grey, scenery(random, shape, stock.photographs))
     if not clean:

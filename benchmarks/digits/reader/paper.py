@@ -142,7 +142,7 @@ def scenery(random: Random, shape: Shape, photographs: list[Array]) -> Array:
 def sheet(random: Random, shape: Shape, boxes: Array, size: float) -> Array:
     """Return where the paper is: around all the boxes, with an edge, a corner or a thumb in view."""
     mask, uniform = np.ones(shape, np.uint8), random.uniform
-    for side in random.sample(range(4), random.randint(1, 4)):
+    for side in random.sample(range(4), random.choice([1, 2, 3, 4, 4])):
         turn = side * math.pi / 2 + random.gauss(0, 0.12)
         out, along = np.array([math.cos(turn), math.sin(turn)]), np.array([-math.sin(turn), math.cos(turn)])
         edge = out * ((boxes[:, :2] @ out + boxes[:, 2:] @ abs(out) / 2).max() + size * spread(random, 0.15, 2.5))

@@ -86,10 +86,12 @@ def fit(name: str, network: Network, rings: Rings, arguments: argparse.Namespace
         taken += 1
         if taken[0] == 2:  # CuPy has compiled its kernels
             start = time.monotonic()
-        optimizer.step(gradients, float(min(taken[0] / 50, 1, (1 - done) / 0.7)))
+        optimizer.step(gradients, arguments.rate * float(min(taken[0] / 50, 1, (1 - done) / 0.7)))
         losses.append(loss)
         seconds, before = time.monotonic() - start, done
-        done = max(int(taken[0]) / arguments.steps, seconds / max(arguments.seconds - (start - STARTED), 1) * (taken[0] > 2))
+        done = max(
+            int(taken[0]) / arguments.steps, seconds / max(arguments.seconds - (start - STARTED), 1) * (taken[0] > 2)
+        )
         if int(20 * done) > int(20 * before):
             mean, losses = float(sum(losses)) / len(losses), []
             print(f"{name}: step {taken[0]}, {seconds:.0f} s, loss {mean:.4f}, {rings.counts.sum():,} made", flush=True)
@@ -111,6 +113,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=10_000, help="for each network")
     parser.add_argument("--seconds", type=float, default=np.inf, help="shortens the schedule to end by then")
     parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--rate", type=float, default=1, help="scales the learning rates")
     parser.add_argument("--digits", type=int, default=60_000, help="how many of MNIST's to use")
     parser.add_argument("--keep", type=int, default=200_000, help="examples to hold for each network: 20 kB a pair")
     parser.add_argument("--width", type=float, default=1, help="scales the number of filters")

@@ -1,7 +1,7 @@
 """Finding where the writing is: a small network run over the picture at each of several scales."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray as Array
@@ -49,7 +49,7 @@ def pyramid(grey: Array) -> Iterator[Array]:
 
 
 def find_marks(finder: Network, grey: Array) -> Marks:
-    """Return the marks in a picture."""
+    """Return the marks in a picture. One may lie within another that is much larger."""
     found = []
     for level in pyramid(grey):
         margins = [(MARGIN, MARGIN + -side % CELL) for side in level.shape]
@@ -60,13 +60,21 @@ def find_marks(finder: Network, grey: Array) -> Marks:
         found.append(np.c_[boxes, sigmoid(z[:3, rows, columns].T)])
     table = np.concatenate(found)
     marks = Marks(table[:, :4], *table[:, 4:].T)
-    larger = 0.03 * np.log2(marks.boxes[:, 3])  # an 8 beats its own loops
-    kept = distinct(marks.boxes, marks.is_mark + larger, ALIKE)
-    marks, ranks = marks[kept], 10 * larger[kept]
-    # Between sizes, whole lines compete: a block of writing can look like one digit, and a broad stroke like several.
-    for line in into_lines(marks.boxes):
-        ranks[line] += log_odds(marks.is_mark[line]).clip(0).sum()
-    return marks[distinct(marks.boxes, ranks)]
+    return distinct(marks, marks.is_mark + 0.03 * np.log2(marks.boxes[:, 3]))  # an 8 beats its own loops
+
+
+def strongest_first(lines: list[Marks]) -> list[int]:
+    """Return the order in which lines should claim their part of a picture.
+
+    Lines of unlike sizes overlap where a block of writing looks like one digit, or a broad stroke like several.
+    """
+    weights = [log_odds(line.is_mark).clip(0).sum() + np.log(line.boxes[:, 3].mean()) for line in lines]
+    return np.argsort(np.negative(weights)).tolist()
+
+
+def claimed(boxes: Array, taken: Array) -> bool:
+    """Return whether most of a line's boxes lie on others that are taken."""
+    return bool(np.mean([overlaps(box, taken).max(initial=0) > 0.5 for box in boxes]) > 0.5)
 
 
 def overlaps(box: Array, boxes: Array) -> Array:
@@ -75,14 +83,20 @@ def overlaps(box: Array, boxes: Array) -> Array:
     return sides.clip(0).prod(axis=1) / np.minimum(box[2:].prod(), boxes[:, 2:].prod(axis=1))
 
 
-def distinct(boxes: Array, ranks: Array, alike: float = np.inf) -> Array:
-    """Return the places of the boxes that no better one of a like height overlaps (non-maximum suppression)."""
-    left, kept = np.argsort(-ranks), []
+def distinct(marks: Marks, ranks: Array) -> Marks:
+    """Return the marks that no better one of a like height overlaps (non-maximum suppression).
+
+    Each takes the mean box of the cells that agree with it.
+    """
+    left, kept, boxes = np.argsort(-ranks), [], []
     while len(left) and len(kept) < MOST_MARKS:
+        others = marks.boxes[left]
+        shared, unlike = overlaps(others[0], others), abs(np.log(others[:, 3] / others[0, 3]))
+        agreeing = left[(shared > 0.6) & (unlike < ALIKE / 2)]
         kept.append(left[0])
-        best, left = boxes[left[0]], left[1:]
-        left = left[(overlaps(best, boxes[left]) < 0.5) | (abs(np.log(boxes[left, 3] / best[3])) > alike)]
-    return np.array(kept, int)
+        boxes.append(np.average(marks.boxes[agreeing], 0, marks.is_mark[agreeing] ** 2))
+        left = left[(shared < 0.5) | (unlike > ALIKE)]
+    return replace(marks[np.array(kept, int)], boxes=np.reshape(boxes, (-1, 4)))
 
 
 def into_lines(boxes: Array) -> list[Array]:

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy import ndarray as Array
 
-from digitus.digits.pictures.finding import find_marks, into_lines
+from digitus.digits.pictures.finding import claimed, find_marks, into_lines, strongest_first
 from digitus.digits.pictures.framing import FRAME, border, frame, looks_framed, resize
 from digitus.digits.pictures.views import ink_of, resized
 from digitus.digits.pictures.weights import load_weights
@@ -29,7 +29,12 @@ def lines_of_marks(grey: Array) -> list[tuple[Array, bool]]:
     """Return each line's boxes, and whether its ink is light. The marks may be digits, letters or other shapes."""
     marks = find_marks(load_weights().finder, grey)
     marks = marks[marks.is_mark > 0.5]
-    return [(marks.boxes[line], bool(marks.light_ink[line].mean() > 0.5)) for line in into_lines(marks.boxes)]
+    lines, kept, taken = [marks[line] for line in into_lines(marks.boxes)], [], np.zeros((0, 4))
+    for place in strongest_first(lines):
+        if not claimed(lines[place].boxes, taken):
+            kept.append(place)
+            taken = np.r_[taken, lines[place].boxes]
+    return [(lines[place].boxes, bool(lines[place].light_ink.mean() > 0.5)) for place in sorted(kept)]
 
 
 def cut_out(grey: Array, box: Array, light_ink: bool, margin: float = 0.12) -> Array:

@@ -8,7 +8,16 @@ from numpy import ndarray as Array
 from digitus.digits.convolution import as_columns
 from digitus.digits.ctc import BLANK, align, best_path
 from digitus.digits.network import Network, log_softmax, sigmoid
-from digitus.digits.pictures.finding import FAINTEST, Marks, find_marks, into_lines, log_odds, overlaps
+from digitus.digits.pictures.finding import (
+    FAINTEST,
+    Marks,
+    claimed,
+    find_marks,
+    into_lines,
+    log_odds,
+    overlaps,
+    strongest_first,
+)
 from digitus.digits.pictures.framing import border
 from digitus.digits.pictures.views import FRAME_STEP, STRIP_HEIGHT, Strip, as_boxes, cut_strip
 from digitus.digits.pictures.weights import Weights
@@ -74,7 +83,9 @@ def support(line: Line, marks: Marks, leading: Line) -> float:
 
     Both networks vote. It counts against a line to be fainter than the page's leading one, or of another size.
     """
-    found = log_odds(np.array([marks.is_digit[overlaps(box, marks.boxes) > 0.3].max(initial=0.1) for box in line.boxes]))
+    found = log_odds(
+        np.array([marks.is_digit[overlaps(box, marks.boxes) > 0.3].max(initial=0.1) for box in line.boxes])
+    )
     size = np.log(line.boxes[:, 3].mean() / leading.boxes[:, 3].mean())
     unlike = abs(size) + max(np.log(leading.contrast / line.contrast), 0)
     votes = found.mean() + log_odds(line.chance ** (1 / len(found)))
@@ -88,15 +99,13 @@ def read_page(weights: Weights, grey: Array) -> tuple[list[Line], Array]:
     groups = [marks[places] for places in into_lines(marks.boxes)]
     lines: dict[int, Line] = {}
     taken, placed = np.zeros((0, 4)), 1.0
-    for place in np.argsort([np.log1p(-0.999 * group.is_digit).sum() for group in groups]).tolist():
+    for place in strongest_first(groups):
         group = groups[place]
-        if all(overlaps(box, taken).max(initial=0) > 0.5 for box in group.boxes):
-            continue  # stray finds within a line that is read already
-        if lines and group.is_digit.max() < 0.5:
+        if claimed(group.boxes, taken) or (lines and group.is_digit.max() < 0.5):
             continue
         if len((line := read_line(weights.lines, grey, group)).digits):
             exists = sigmoid(np.array(support(line, group, next(iter(lines.values()), line))))
-            if exists > 0.5:
+            if exists > 0.5 and not claimed(line.boxes, taken):
                 lines[place], taken = line, np.r_[taken, line.boxes]
                 placed *= exists
     missed = [overlaps(box, taken).max(initial=0) < 0.3 for box in marks.boxes]

@@ -83,7 +83,8 @@ def cut_strip(grey: Array, boxes: Array, light_ink: bool, zoom: float = 1) -> St
     y = middle + (np.arange(STRIP_HEIGHT)[:, None] + 0.5 - STRIP_HEIGHT / 2) / scale
     top, start = int(np.clip(y.min() - 1, 0, len(grey) - 1)), int(np.clip(left - 1, 0, grey.shape[1] - 1))
     part = grey[top : max(int(y.max()) + 2, top + 1), start : max(int(right) + 2, start + 1)]
-    ink = ink_of(resized(1 - part if light_ink else part, scale), DIGIT_HEIGHT)
+    part = 1 - part if light_ink else part
+    ink = ink_of(np.minimum(resized(part, scale), part.max()), DIGIT_HEIGHT)  # enlarging rings, brighter than paper
     low, high = np.sort(ink[:, ::2], axis=None)[(np.array([0.2, 0.995]) * ink[:, ::2].size).astype(int)]
     columns = np.broadcast_to((x - start) * ink.shape[1] / part.shape[1] - 0.5, y.shape).astype(np.float32, order="C")
     rows = ((y - top) * ink.shape[0] / part.shape[0] - 0.5).astype(np.float32)
