@@ -1,6 +1,7 @@
 """Whole pictures with known digits: thumbnails, cropped lines, pages, whole sheets, close-ups, and no digits at all."""
 
 import math
+import string
 from dataclasses import dataclass
 from random import Random
 
@@ -64,8 +65,16 @@ def lay_out(stock: Stock, random: Random, kind: str, pen: float) -> tuple[list[l
     pitch = 1 + pen + (spread(random, 0.12, 1.2) if paged else uniform(0.1, 0.5))
     turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]], np.float32)
     lines, ragged = [], random.choice([0.1, 1])
+    column = pen + uniform(0.75, 1.5) if count > 1 and random.random() < 0.4 else 0  # the width of a table's
+    if column:
+        pitch, ragged, usual = 1 + pen + spread(random, 0.07, 0.6), 0.05, random.choice("1111" + string.digits)
+        hand.tails, hand.sloppy, hand.slant, hand.width = 0, hand.sloppy / 2, hand.slant / 2, min(hand.width, 1)
     for row in [-1, 0, 1] if fragments else range(count):
-        marks = hand.line(length, pen, 7.5, digits=random.random() > (0.1 if paged else 0.025))
+        if column:
+            text = [random.choice([usual, random.choice(string.digits)]) for _ in range(min(length, 6))]
+            marks = hand.spaced(text, column)
+        else:
+            marks = hand.line(length, pen, 7.5, digits=random.random() > (0.1 if paged else 0.025))
         start = np.array([uniform(0, ragged), row * pitch], np.float32)
         lines.append([moved(mark, turn, start @ turn) for mark in marks])
     low, high = corners(lines[1] if fragments else [mark for marks in lines for mark in marks])
@@ -76,7 +85,7 @@ def lay_out(stock: Stock, random: Random, kind: str, pen: float) -> tuple[list[l
             lines = [[moved(mark, stretch, np.zeros(2, np.float32)) for mark in lines[0]]]
             low, high = corners(lines[0])
         half = (high - low + pen) / 2
-        half = np.full(2, half.max()) if random.random() < 0.8 else np.maximum(half, 0.2)
+        half = np.full(2, half.max()) if random.random() < 0.72 else np.maximum(half, uniform(0.05, 0.25))
         margin = uniform(-0.02, 0.04) if random.random() < 0.5 else uniform(0.05, 0.4)
         centre = (low + high) / 2 + [random.gauss(0, 0.3 * abs(margin) + 0.01) for _ in range(2)]
         if random.random() < 0.07:

@@ -154,6 +154,12 @@ class Hand:
             y += wave * np.sin(0.5 * x + phase)
         return marks
 
+    def spaced(self, text: list[str], step: float) -> list[Mark]:
+        """Return digits at equal steps, as in a row of a table."""
+        lean = np.array([[1, 0], [-self.slant, 1]], np.float32)
+        places = np.array([(step * place + self.random.gauss(0, 0.04), 0) for place in range(len(text))], np.float32)
+        return [moved(Mark(x, self.shape(x)), lean, place) for x, place in zip(text, places, strict=True)]
+
     def line(self, length: int, pen: float, longest: float, digits: bool = True) -> list[Mark]:
         """Return a number, sometimes with signs or a word beside it, or else a word."""
         random = self.random

@@ -56,8 +56,9 @@ def find_marks(finder: Network, grey: Array) -> Marks:
         z = finder.apply(as_columns(np.pad(local_contrast(level), margins)[None]))[..., 0].transpose(1, 0, 2)
         rows, columns = np.nonzero(sigmoid(z[0]) > FAINTEST)
         boxes = as_boxes(z[3:, rows, columns], (columns + 0.5) * CELL - MARGIN, (rows + 0.5) * CELL - MARGIN)
+        clear = boxes[:, 3] > 1.1 * FINDABLE[0] * bool(found)  # a finer scale has seen the smaller ones better
         boxes *= np.tile(np.divide(grey.shape, level.shape)[::-1], 2)
-        found.append(np.c_[boxes, sigmoid(z[:3, rows, columns].T)])
+        found.append(np.c_[boxes, sigmoid(z[:3, rows, columns].T)][clear])
     table = np.concatenate(found)
     marks = Marks(table[:, :4], *table[:, 4:].T)
     return distinct(marks, marks.is_mark + 0.03 * np.log2(marks.boxes[:, 3]))  # an 8 beats its own loops
@@ -84,18 +85,19 @@ def overlaps(box: Array, boxes: Array) -> Array:
 
 
 def distinct(marks: Marks, ranks: Array) -> Marks:
-    """Return the marks that no better one of a like height overlaps (non-maximum suppression).
+    """Return the marks that better ones of a like height do not cover (non-maximum suppression).
 
     Each takes the mean box of the cells that agree with it.
     """
-    left, kept, boxes = np.argsort(-ranks), [], []
+    left, covered, kept, boxes = np.argsort(-ranks), np.zeros(len(marks)), [], []
     while len(left) and len(kept) < MOST_MARKS:
         others = marks.boxes[left]
         shared, unlike = overlaps(others[0], others), abs(np.log(others[:, 3] / others[0, 3]))
         agreeing = left[(shared > 0.6) & (unlike < ALIKE / 2)]
         kept.append(left[0])
         boxes.append(np.average(marks.boxes[agreeing], 0, marks.is_mark[agreeing] ** 2))
-        left = left[(shared < 0.5) | (unlike > ALIKE)]
+        covered[left] += shared * (unlike < ALIKE)
+        left = left[covered[left] < 0.5]
     return replace(marks[np.array(kept, int)], boxes=np.reshape(boxes, (-1, 4)))
 
 
