@@ -11,9 +11,10 @@ from digitus import progress
 from digitus.digits.data import find_part, idx, read
 from digitus.digits.model import Model, probabilities
 from digitus.digits.pictures.framing import resize
-from digitus.digits.pictures.marks import THUMBNAIL, all_ink, as_it_is, cut_out, lines_of_marks, whole
+from digitus.digits.pictures.marks import THUMBNAIL, all_ink, as_it_is, cut_out, lines_of_marks
 from digitus.digits.pictures.opening import any_phone, is_picture, open_picture, pictures_in
 from digitus.digits.pictures.reader import confidence, read_page
+from digitus.digits.pictures.views import whole
 from digitus.digits.pictures.weights import load_weights
 from digitus.digits.storage import DIGITS, ModelLike, load
 from digitus.digits.threads import each

@@ -92,6 +92,7 @@ def distinct(marks: Marks, ranks: Array) -> Marks:
     left, covered, kept, boxes = np.argsort(-ranks), np.zeros(len(marks)), [], []
     while len(left) and len(kept) < MOST_MARKS:
         others = marks.boxes[left]
+        others[:, 2] = np.maximum(others[:, 2], 0.5 * others[:, 3])  # two finds of one 1 may be too thin to meet
         shared, unlike = overlaps(others[0], others), abs(np.log(others[:, 3] / others[0, 3]))
         agreeing = left[(shared > 0.6) & (unlike < ALIKE / 2)]
         kept.append(left[0])

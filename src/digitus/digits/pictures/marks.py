@@ -6,7 +6,7 @@ from numpy import ndarray as Array
 
 from digitus.digits.pictures.finding import claimed, find_marks, into_lines, strongest_first
 from digitus.digits.pictures.framing import FRAME, border, frame, looks_framed, resize
-from digitus.digits.pictures.views import ink_of, resized
+from digitus.digits.pictures.views import cut_strip, ink_of, resized
 from digitus.digits.pictures.weights import load_weights
 
 THUMBNAIL = 40  # in a data set, a picture no longer than this is one sample, and needs no search
@@ -19,12 +19,6 @@ def as_it_is(grey: Array) -> Array:
     return 1 - grey if np.quantile(border(grey), 0.25) > 0.5 else grey
 
 
-def whole(grey: Array) -> Array:
-    """Return the box of a whole picture."""
-    height, width = grey.shape
-    return np.array([width / 2, height / 2, width, height])
-
-
 def lines_of_marks(grey: Array) -> list[tuple[Array, bool]]:
     """Return each line's boxes, and whether its ink is light. The marks may be digits, letters or other shapes."""
     marks = find_marks(load_weights().finder, grey)
@@ -34,7 +28,20 @@ def lines_of_marks(grey: Array) -> list[tuple[Array, bool]]:
         if not claimed(lines[place].boxes, taken):
             kept.append(place)
             taken = np.r_[taken, lines[place].boxes]
-    return [(lines[place].boxes, bool(lines[place].light_ink.mean() > 0.5)) for place in sorted(kept)]
+    found = [(lines[place].boxes, bool(lines[place].light_ink.mean() > 0.5)) for place in sorted(kept)]
+    return [(joined(grey, boxes, light), light) for boxes, light in found]
+
+
+def joined(grey: Array, boxes: Array, light_ink: bool) -> Array:
+    """Return a line's boxes, with neighbours that share ink as one. The finder may take an N for two ones."""
+    strip = cut_strip(grey, boxes, light_ink)
+    inked = strip.left + (np.flatnonzero(strip.ink.max(axis=0) > 0.5) + 0.5) / strip.scale
+    low, high = boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2
+    spans = zip(boxes[:-1, 0], boxes[1:, 0], strict=True)
+    bare = np.array([(b - a) * strip.scale - ((inked > a) & (inked < b)).sum() for a, b in spans])  # columns
+    starts = np.flatnonzero(np.r_[True, (bare >= 1) | (low[1:, 0] > high[:-1, 0])])
+    low, high = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
+    return np.c_[(low + high) / 2, high - low]
 
 
 def cut_out(grey: Array, box: Array, light_ink: bool, margin: float = 0.12) -> Array:

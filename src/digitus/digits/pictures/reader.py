@@ -19,7 +19,7 @@ from digitus.digits.pictures.finding import (
     strongest_first,
 )
 from digitus.digits.pictures.framing import border
-from digitus.digits.pictures.views import FRAME_STEP, STRIP_HEIGHT, Strip, as_boxes, cut_strip
+from digitus.digits.pictures.views import FRAME_STEP, STRIP_HEIGHT, Strip, as_boxes, cut_strip, whole
 from digitus.digits.pictures.weights import Weights
 
 ZOOMS = (1.1, 0.9)  # of the further looks at a line
@@ -47,7 +47,8 @@ class Look:
     sizes: Array  # (4, frames)
 
     def boxes(self, frames: Array) -> Array:
-        return self.strip.to_picture(as_boxes(self.sizes[:, frames], (frames + 0.5) * FRAME_STEP, STRIP_HEIGHT / 2))
+        boxes = as_boxes(self.sizes[:, frames], (frames + 0.5) * FRAME_STEP, STRIP_HEIGHT / 2)
+        return self.strip.to_picture(np.reshape([self.strip.tightened(box) for box in boxes], (-1, 4)))
 
 
 def look(network: Network, strip: Strip) -> Look:
@@ -59,9 +60,6 @@ def read_line(network: Network, grey: Array, marks: Marks) -> Line:
     """Return the string that is likeliest over several looks at a line. The first look centres the others."""
     light = bool(np.average(marks.light_ink, weights=marks.is_mark) > 0.5)
     looks = [look(network, cut_strip(grey, marks.boxes, light))]
-    if not len(best_path(looks[0].log_h)) and len(grey) <= STRIP_HEIGHT:  # too little paper shows to tell it from ink
-        light = bool(np.median(border(grey)) < grey.mean())
-        looks = [look(network, cut_strip(grey, marks.boxes, light))]
     if len(frames := best_path(looks[0].log_h)):
         boxes = looks[0].boxes(frames)
         unread = [overlaps(box, boxes).max() < 0.3 for box in marks.boxes]
@@ -108,8 +106,13 @@ def read_page(weights: Weights, grey: Array) -> tuple[list[Line], Array]:
             if exists > 0.5 and not claimed(line.boxes, taken):
                 lines[place], taken = line, np.r_[taken, line.boxes]
                 placed *= exists
+    if not lines and grey.shape[1] <= 1.5 * len(grey):  # a tight crop of one digit shows the finder too little paper
+        light = np.median(border(grey)) < grey.mean()
+        line = read_line(weights.lines, grey, Marks(whole(grey)[None], np.ones(1), np.ones(1), np.array([light])))
+        if len(line.digits) == 1 and (exists := sigmoid(np.array(support(line, marks, line)))) > 0.5:
+            lines[0], taken, placed = line, line.boxes, float(exists)
     missed = [overlaps(box, taken).max(initial=0) < 0.3 for box in marks.boxes]
-    unseen = [overlaps(box, marks.boxes).max() < 0.3 for box in taken]
+    unseen = [overlaps(box, marks.boxes).max(initial=0) < 0.3 for box in taken]
     placed *= np.prod(1 - marks.is_digit[missed]) * 0.5 ** sum(unseen)
     chances = np.array([np.prod([line.chance for line in lines.values()]), placed])
     return [lines[place] for place in sorted(lines)], np.r_[1, log_odds(chances)]

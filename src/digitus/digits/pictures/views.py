@@ -22,6 +22,12 @@ def resized(grey: Array, scale: float) -> Array:
     return cv2.resize(grey, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
 
 
+def whole(grey: Array) -> Array:
+    """Return the box of a whole picture."""
+    height, width = grey.shape
+    return np.array([width / 2, height / 2, width, height])
+
+
 def local_contrast(grey: Array) -> Array:
     """Return how far each pixel is from the mean around it, in local standard deviations: the finder's input."""
 
@@ -55,6 +61,13 @@ class Strip:
 
     def middle_at(self, x: Array) -> Array:
         return np.interp(x, np.arange(len(self.middle)) + 0.5, self.middle)
+
+    def tightened(self, box: Array) -> Array:
+        """Return a box of the strip without the bare paper along its sides."""
+        low, high = (np.rint(box[:2] + side * box[2:] / 2).clip(0).astype(int) for side in (-1, 1))
+        part = self.ink[low[1] : high[1], low[0] : high[0]]
+        left, top, *size = cv2.boundingRect((part > 0.25 * part.max(initial=0)).astype(np.uint8))
+        return np.r_[np.add(low, (left, top)) + np.divide(size, 2), size] if all(size) else box
 
     def to_picture(self, boxes: Array) -> Array:
         x, y, width, height = boxes.T / self.scale
