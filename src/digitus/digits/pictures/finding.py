@@ -50,7 +50,7 @@ def pyramid(grey: Array) -> Iterator[Array]:
 
 def find_marks(finder: Network, grey: Array) -> Marks:
     """Return the marks in a picture. One may lie within another that is much larger."""
-    found = []
+    found: list[Array] = []
     for level in pyramid(grey):
         margins = [(MARGIN, MARGIN + -side % CELL) for side in level.shape]
         z = finder.apply(as_columns(np.pad(local_contrast(level), margins)[None]))[..., 0].transpose(1, 0, 2)
@@ -89,7 +89,8 @@ def distinct(marks: Marks, ranks: Array) -> Marks:
 
     Each takes the mean box of the cells that agree with it.
     """
-    left, covered, kept, boxes = np.argsort(-ranks), np.zeros(len(marks)), [], []
+    left, covered, boxes = np.argsort(-ranks), np.zeros(len(marks)), []
+    kept: list[int] = []
     while len(left) and len(kept) < MOST_MARKS:
         others = marks.boxes[left]
         others[:, 2] = np.maximum(others[:, 2], 0.5 * others[:, 3])  # two finds of one 1 may be too thin to meet

@@ -28,7 +28,8 @@ class Weights:
 
 def save_weights(weights: Weights, path: Path) -> None:
     """Write the networks in half precision."""
-    about, tensors = {"calibration": weights.calibration, "notes": weights.notes}, {}
+    about: dict[str, Any] = {"calibration": weights.calibration, "notes": weights.notes}
+    tensors: dict[str, np.ndarray] = {}
     for name in ("finder", "lines"):
         about[name], arrays = pack(getattr(weights, name), f"{name}.")
         tensors |= {key: array.astype(np.float16) for key, array in arrays.items()}
