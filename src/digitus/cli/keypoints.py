@@ -47,8 +47,10 @@ def demo(
     minutes: Annotated[float, Option(help="Time for training.")] = 1.0,
     device: Device = "auto",
 ) -> None:
-    """Draw a small simulated rig, train on it and show the result."""
+    """Draw a small simulated rig, calibrate it, train on it and show the result."""
     result = digitus.demo(out, minutes, device)
+    for name, pixels in result.camera_errors_px.items():
+        print(f"Calibrated {name!r} with no board: the labels fall {pixels:.2f} pixels from their true places.")
     print(f"Held out: {described(result.held_out)}\nTest set: {described(result.test)}")
     print(f"Data: {result.data}\nRun: {result.run.folder}\nPicture: {result.picture}")
     print_report(result.run)

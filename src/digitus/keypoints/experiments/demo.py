@@ -12,8 +12,9 @@ from digitus.files import atomic
 from digitus.keypoints.api import predict, train
 from digitus.keypoints.diagnostics.drawing import Strip, draw_sheet
 from digitus.keypoints.diagnostics.reprojection import reproject
-from digitus.keypoints.experiments.scene import write_scene
+from digitus.keypoints.experiments.scene import CAMERAS, camera_at, write_scene
 from digitus.keypoints.geometry.metrics import Score, distances_mm, score
+from digitus.keypoints.inference.opencv import determined_cameras
 from digitus.keypoints.io.dataset import Dataset
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.runs.folder import Run
@@ -29,6 +30,7 @@ class Demo:
     held_out: Score
     test: Score  # on samples that training never read
     picture: Path
+    camera_errors_px: dict[str, float]  # between the test labels under each found camera and its true one
 
 
 def demo(out: str | PathLike[str] | None = None, minutes: float = 1.0, device: str = "auto") -> Demo:
@@ -47,7 +49,12 @@ def demo(out: str | PathLike[str] | None = None, minutes: float = 1.0, device: s
     points, dataset = predict(run, data, table).points, open_dataset(data, "test")
     draw(picture, run, dataset, points)
     assert run.held_out is not None
-    return Demo(data, run, run.held_out, score(points, dataset.labels, run.label_unit), picture)
+    errors = {
+        name: float(np.linalg.norm(one.project(dataset.labels) - true.project(dataset.labels), axis=-1).mean())
+        for name, one in determined_cameras(run).items()
+        for true in [camera_at(CAMERAS[name], SIDE)]
+    }
+    return Demo(data, run, run.held_out, score(points, dataset.labels, run.label_unit), picture, errors)
 
 
 def draw(path: Path, run: Run, dataset: Dataset, points: np.ndarray) -> None:

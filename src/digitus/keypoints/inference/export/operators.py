@@ -216,9 +216,8 @@ def stack(g: Builder, out: Tensor, parts: Sequence[Tensor], dim: int = 0) -> str
 def overwrite(g: Builder, out: Tensor, x: Tensor, new: Tensor, dim: int = 0, *span: Any) -> str:
     """Put the new values after the old, and pick from both."""
     order = np.arange(length := x.shape[dim])
-    order[slice(*span) if len(span) > 1 else slice(span[0] if span else 0, None)] = length + np.arange(
-        new.numel() * length // x.numel()
-    )
+    replaced = slice(*span) if len(span) > 1 else slice(span[0] if span else 0, None)
+    order[replaced] = length + np.arange(new.numel() * length // x.numel())
     shape = list(x.shape)
     shape[dim] = new.numel() * length // x.numel()
     both = g.node("Concat", g.name(x), g.reshape(g.name(new, x.dtype), new.shape, shape), axis=dim)
