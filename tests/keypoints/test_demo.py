@@ -11,7 +11,7 @@ def test_the_demo_trains_reports_and_draws_beside_an_earlier_demo(command, brief
         monkeypatch.setattr(demo, name, value)
     (tmp_path / "digitus-demo").mkdir()
     status, out, _ = command("demo")
-    assert status == 0 and "Held out: RMSE" in out
+    assert status == 0 and "Held out: RMSE" in out and "Calibrated 'top' with no board" in out
     picture = np.asarray(Image.open(tmp_path / "digitus-demo-2" / "predictions.png").convert("RGB"))
     assert (picture[:300] == colour_of(3)).all(-1).any()  # a mark, well above the key
     assert command("demo", "--out", "digitus-demo-2")[0] == 2
