@@ -3,7 +3,7 @@
     python benchmarks/digits/handwriting.py FOLDER [--half a|b] [--readers digitus,tesseract,rapidocr] [--mistakes]
 
 FOLDER has a folder for each source, with pictures and a `labels.csv` of `file,text`. Sorted by name, a source's
-pictures fall in turn into halves a and b. Only half a was looked at while the reader was made.
+pictures fall in turn into halves a and b. Half a was studied while the reader was made.
 The rivals need `apt install tesseract-ocr` and `pip install rapidocr`.
 """
 

@@ -69,6 +69,13 @@ def test_clear_ink_on_patterned_paper_is_not_blank(read, write):
     assert read(0.65 + pattern - 0.4 * write("12000", (44, 150), (5, 6), 31, 1)).digits == "12000"
 
 
+@pytest.mark.parametrize(("shade", "expected"), [(0.08, "2560"), (0.35, "2560 34789 98743")])
+def test_the_back_of_the_sheet_is_passed_over_but_pencil_beside_a_pen_is_not(read, write, shade, expected):
+    pen = write("2560", (260, 300), (30, 20), 50, 3)
+    faint = write("34789", (260, 300), (30, 105), 50, 3) + write("98743", (260, 300), (30, 190), 50, 3)
+    assert read(0.9 * (1 - 0.9 * pen - shade * faint)).digits == expected
+
+
 def test_a_digits_own_base_is_not_taken_for_ruling(read, write):
     assert read(1 - write("2", (330, 200), (8, 15), 300, 7)).digits == "2"
 

@@ -13,6 +13,7 @@ from digitus.digits.pictures.views import CELL, FINDABLE, as_boxes, local_contra
 MOST_PIXELS = 450_000  # at the finest scale: 775 × 580 for a phone's picture
 FAINTEST = 0.15  # a lower score is not worth reading
 MOST_MARKS = 2000
+SHOWING_THROUGH = 0.2  # as a share of the contrast of the writing
 ALIKE = 0.85  # the most that the logarithms of two heights differ in one line
 MARGIN = 4 * CELL  # of bare paper around each scale, as far as the finder sees
 
@@ -61,7 +62,17 @@ def find_marks(finder: Network, grey: Array) -> Marks:
         found.append(np.c_[boxes, sigmoid(z[:3, rows, columns].T)][clear])
     table = np.concatenate(found)
     marks = Marks(table[:, :4], *table[:, 4:].T)
-    return distinct(marks, marks.is_mark + 0.03 * np.log2(marks.boxes[:, 3]))  # an 8 beats its own loops
+    marks = distinct(marks, marks.is_mark + 0.03 * np.log2(marks.boxes[:, 3]))  # an 8 beats its own loops
+    return marks[on_this_side(grey, marks)]
+
+
+def on_this_side(grey: Array, marks: Marks) -> Array:
+    """Return which marks are not far fainter than the writing, as the back of a sheet is where it shows through."""
+    low, high = ((marks.boxes[:, :2] + side * marks.boxes[:, 2:] / 2).clip(0).astype(int) for side in (-1, 1))
+    parts = (grey[top : bottom + 1, left : right + 1] for (left, top), (right, bottom) in zip(low, high, strict=True))
+    contrasts = np.array([np.ptp(part) / max(part.max(), 0.05) if part.size else 0 for part in parts])
+    writing = np.sort(contrasts[marks.is_digit > 0.9])[:-2].max(initial=0)  # the boldest two may be the desk's
+    return contrasts >= SHOWING_THROUGH * writing
 
 
 def strongest_first(lines: list[Marks]) -> list[int]:

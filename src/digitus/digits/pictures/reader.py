@@ -46,6 +46,11 @@ class Look:
     log_h: Array  # (11, frames)
     sizes: Array  # (4, frames)
 
+    def frames(self) -> Array:
+        """Return where the best path has its digits, or else where it comes nearest to having one."""
+        frames = best_path(self.log_h)
+        return frames if len(frames) else self.log_h[:BLANK].max(axis=0).argmax(keepdims=True)
+
     def boxes(self, frames: Array) -> Array:
         boxes = as_boxes(self.sizes[:, frames], (frames + 0.5) * FRAME_STEP, STRIP_HEIGHT / 2)
         return self.strip.to_picture(np.reshape([self.strip.tightened(box) for box in boxes], (-1, 4)))
@@ -57,22 +62,25 @@ def look(network: Network, strip: Strip) -> Look:
 
 
 def read_line(network: Network, grey: Array, marks: Marks) -> Line:
-    """Return the string that is likeliest over several looks at a line. The first look centres the others."""
+    """Return the digits that are likeliest over several looks at a line. The first look centres the others.
+
+    There is always one at least, however unlikely. Whether the line holds any is for `support` to say.
+    """
     light = bool(np.average(marks.light_ink, weights=marks.is_mark) > 0.5)
     looks = [look(network, cut_strip(grey, marks.boxes, light))]
-    if len(frames := best_path(looks[0].log_h)):
-        boxes = looks[0].boxes(frames)
+    if looks[0].log_h[:BLANK].max() > np.log(0.02):
+        boxes = looks[0].boxes(looks[0].frames())
         unread = [overlaps(box, boxes).max() < 0.3 for box in marks.boxes]
         looks += [look(network, cut_strip(grey, np.r_[boxes, marks.boxes[unread]], light, zoom)) for zoom in ZOOMS]
     candidates: dict[tuple[int, ...], tuple[Look, Array]] = {}
     for one in looks:
-        frames = best_path(one.log_h)
-        candidates[tuple(one.log_h[:, frames].argmax(axis=0).tolist())] = one, frames
+        frames = one.frames()
+        candidates[tuple(one.log_h[:BLANK, frames].argmax(axis=0).tolist())] = one, frames
     longest = max(map(len, candidates))
     strings = np.array([text + (BLANK,) * (longest - len(text)) for text in candidates], int).T
     chances = np.mean([np.exp(align(one.log_h[..., None].repeat(len(candidates), 2), strings)[0]) for one in looks], 0)
     text, (one, frames) = list(candidates.items())[chances.argmax()]
-    each = np.exp(one.log_h[:, frames].max(axis=0))
+    each = np.exp(one.log_h[:BLANK, frames].max(axis=0))
     return Line(np.array(text, int), one.boxes(frames), each, chances.max(), light, one.strip.contrast)
 
 
@@ -101,11 +109,11 @@ def read_page(weights: Weights, grey: Array) -> tuple[list[Line], Array]:
         group = groups[place]
         if claimed(group.boxes, taken) or (lines and group.is_digit.max() < 0.5):
             continue
-        if len((line := read_line(weights.lines, grey, group)).digits):
-            exists = sigmoid(np.array(support(line, group, next(iter(lines.values()), line))))
-            if exists > 0.5 and not claimed(line.boxes, taken):
-                lines[place], taken = line, np.r_[taken, line.boxes]
-                placed *= exists
+        line = read_line(weights.lines, grey, group)
+        exists = sigmoid(np.array(support(line, group, next(iter(lines.values()), line))))
+        if exists > 0.5 and line.chances.max() > FAINTEST and not claimed(line.boxes, taken):
+            lines[place], taken = line, np.r_[taken, line.boxes]
+            placed *= exists
     if not lines and grey.shape[1] <= 1.5 * len(grey):  # a tight crop of one digit shows the finder too little paper
         light = np.median(border(grey)) < grey.mean()
         line = read_line(weights.lines, grey, Marks(whole(grey)[None], np.ones(1), np.ones(1), np.array([light])))
