@@ -23,6 +23,7 @@ from digitus.digits.pictures.views import FRAME_STEP, STRIP_HEIGHT, Strip, as_bo
 from digitus.digits.pictures.weights import Weights
 
 ZOOMS = (1.1, 0.9)  # of the further looks at a line
+FINDERS_SAY = 2.5  # the most log odds that the finder adds to a digit in the line network
 UNLIKE = 2.5  # the log odds against a line for each factor of e in its size or its faintness
 
 
@@ -56,8 +57,12 @@ class Look:
         return self.strip.to_picture(np.reshape([self.strip.tightened(box) for box in boxes], (-1, 4)))
 
 
-def look(network: Network, strip: Strip) -> Look:
+def look(network: Network, strip: Strip, marks: Marks) -> Look:
+    """Run the line network along a strip. Where the finder is sure of a digit, the blank is less likely."""
     z = network.apply(as_columns(strip.ink[None]))[0, :, :, 0].astype(np.float64)
+    centres = (marks.boxes[:, :1] - strip.left) * strip.scale / FRAME_STEP
+    near = abs(np.arange(z.shape[1]) + 0.5 - centres) < 1.5
+    z[BLANK] -= (near * log_odds(marks.is_digit).clip(0, FINDERS_SAY)[:, None]).max(axis=0)
     return Look(strip, log_softmax(z[: BLANK + 1]), z[BLANK + 1 :])
 
 
@@ -67,11 +72,12 @@ def read_line(network: Network, grey: Array, marks: Marks) -> Line:
     There is always one at least, however unlikely. Whether the line holds any is for `support` to say.
     """
     light = bool(np.average(marks.light_ink, weights=marks.is_mark) > 0.5)
-    looks = [look(network, cut_strip(grey, marks.boxes, light))]
+    looks = [look(network, cut_strip(grey, marks.boxes, light), marks)]
     if looks[0].log_h[:BLANK].max() > np.log(0.02):
         boxes = looks[0].boxes(looks[0].frames())
         unread = [overlaps(box, boxes).max() < 0.3 for box in marks.boxes]
-        looks += [look(network, cut_strip(grey, np.r_[boxes, marks.boxes[unread]], light, zoom)) for zoom in ZOOMS]
+        boxes = np.r_[boxes, marks.boxes[unread]]
+        looks += [look(network, cut_strip(grey, boxes, light, zoom), marks) for zoom in ZOOMS]
     candidates: dict[tuple[int, ...], tuple[Look, Array]] = {}
     for one in looks:
         frames = one.frames()
@@ -116,7 +122,7 @@ def read_page(weights: Weights, grey: Array) -> tuple[list[Line], Array]:
             placed *= exists
     if not lines and grey.shape[1] <= 1.5 * len(grey):  # a tight crop of one digit shows the finder too little paper
         light = np.median(border(grey)) < grey.mean()
-        line = read_line(weights.lines, grey, Marks(whole(grey)[None], np.ones(1), np.ones(1), np.array([light])))
+        line = read_line(weights.lines, grey, Marks(whole(grey)[None], np.ones(1), np.zeros(1), np.array([light])))
         if len(line.digits) == 1 and (exists := sigmoid(np.array(support(line, marks, line)))) > 0.5:
             lines[0], taken, placed = line, line.boxes, float(exists)
     missed = [overlaps(box, taken).max(initial=0) < 0.3 for box in marks.boxes]
