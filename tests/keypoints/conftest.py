@@ -47,7 +47,7 @@ def scene(once):
 @pytest.fixture(scope="session")
 def run(scene, once):
     """The default model, trained on the scene until its views agree."""
-    folder = once("run", lambda folder: digitus.train(scene, folder / "hand", epochs=14, resize=64, device="cpu"))
+    folder = once("run", lambda folder: digitus.train(scene, folder / "hand", epochs=12, device="cpu"))
     return open_run(folder / "hand")
 
 

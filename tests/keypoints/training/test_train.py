@@ -179,7 +179,14 @@ def test_merging_the_validation_samples_trains_on_all_and_claims_no_error(edited
     assert (len(run.trained_on()), run.held_out) == (40, None)
 
 
-def test_a_table_carries_a_run_over_though_it_is_too_short_to_find_cameras(run, edited, scene, tmp_path):
-    new = digitus.train(edited(), tmp_path / "new", init=run.folder, epochs=2)
+def test_a_short_table_carries_a_run_over(run, edited, scene, tmp_path):
+    new = digitus.train(edited(count=150), tmp_path / "new", init=run.folder, epochs=2)
     assert digitus.evaluate(new, scene).median_mm < 1.5 * digitus.evaluate(run, scene).median_mm
-    assert new.error_unknown and not run.error_unknown
+
+
+def test_the_error_is_called_unknown_where_few_poses_are_held_out(command, run, edited, brief_training, tmp_path):
+    _, out, _ = command("train", edited(), "--out", tmp_path / "run")
+    assert (
+        "on a new recording is unknown" in out and "about 4 differ" in digitus.load(tmp_path / "run").run.error_unknown
+    )
+    assert not run.error_unknown

@@ -190,7 +190,7 @@ class Pipeline(nn.Module):
         apart = ((points[:, None] - points[:, :, None]).square().sum(-1) + 1e-12).sqrt()
         clashing = (apart < self.least_apart).any(-1, True)  # one of the two was mistaken for the other
         shortfall = (self.least_apart / CLASH - apart).amax(-1, True)
-        return torch.maximum(clashing * self.label_spread, shortfall / 2)
+        return torch.where(clashing, self.label_spread, shortfall / 2)
 
     def slide(self, inspection: Inspection) -> Tensor:
         """Return how far each camera (B, V) may have slid: as far as its picture shifted, unless it only turned."""
