@@ -49,7 +49,7 @@ def table(film, tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("film"), []
     columns = [f"{camera}_{kind}" for kind in ("rgb", "depth") for camera in CAMERAS]
     for number, (rgb, depth) in enumerate(zip(*film[:2], strict=True)):
-        for column, frame in zip(columns, [*(rgb * (number != 30)), *depth], strict=True):
+        for column, frame in zip(columns, [*(rgb * (number != 36)), *depth], strict=True):
             Image.fromarray(frame).save(folder / f"{column}{number}.png")
         time = number if number < 20 else 59 - number
         rows.append([number, number // 20, time / 30, *(f"{column}{number}.png" for column in columns)])
@@ -160,11 +160,11 @@ def test_a_replay_never_joins_two_recordings(onnx_file, table, tracked):
 
 def test_a_table_leaves_out_what_was_not_measured_and_smoothing_fills_it_in(run, table, film, command, tmp_path):
     single = digitus.predict(run, table, tmp_path / "single.csv", uncertainty=True)
-    blind = list(csv.DictReader((tmp_path / "single.csv").read_text().splitlines()))[30]
+    blind = list(csv.DictReader((tmp_path / "single.csv").read_text().splitlines()))[36]
     assert [blind[name] for name in ("ring_x", "ring_x_sigma", "ring_ok", "top_faults")] == ["", "", "0", "1"]
     assert command("predict", run.folder, table, "--out", tmp_path / "smooth.csv", "--smooth")[0] == 0
     points = np.genfromtxt(tmp_path / "smooth.csv", delimiter=",", skip_header=1)[:, 1:].reshape(40, 4, 3)
-    assert rms(points - film[2]) < rms(np.delete(single.points - film[2], 30, 0))
+    assert rms(points - film[2]) < rms(np.delete(single.points - film[2], 36, 0))
 
 
 def test_a_run_with_a_robot_gives_its_joints_everywhere(run, table, film, tmp_path):

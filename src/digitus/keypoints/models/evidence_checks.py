@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from digitus.keypoints.geometry.triangulation import distances
+from digitus.keypoints.geometry.warps import lift
 from digitus.keypoints.models.health import HEALTH, Consistency, Inspection, compare, disagreement_limit, vote
 from digitus.keypoints.models.network import Evidence
 from digitus.keypoints.runtime.faults import Fault
@@ -28,12 +29,14 @@ class EvidenceChecks(nn.Module):
     disagreement_limit: Tensor
     vaguest: Tensor
     usual: Tensor
+    fitted: Tensor
 
     def __init__(self, views: int) -> None:
         super().__init__()
         self.register_buffer("disagreement_limit", torch.tensor(1e9))
         self.register_buffer("vaguest", torch.full((views,), -1e9))  # mean log sigma of a view that sees the keypoints
         self.register_buffer("usual", torch.full((views,), 1e9))  # and the median of that
+        self.register_buffer("fitted", torch.tensor(False))
 
     def forward(self, evidence: Evidence, present: Tensor, inspection: Inspection, allowed: Tensor | None) -> Judgement:
         """A view whose background has changed is believed if it is sure of the keypoints, and is in its place.
@@ -70,8 +73,26 @@ class EvidenceChecks(nn.Module):
         least = least.maximum((dissent * votes.outvoted[..., None]).amax(1)[..., None])
         return least.maximum((votes.points - points[:, None]).abs().where(votes.disputed[..., None, None], 0).amax(1))
 
+    def allow_for_gaps(
+        self, judgement: Judgement, points: Tensor, sigma: Tensor, lost: Tensor, spacing: Tensor
+    ) -> Tensor:
+        """Widen sigma (B, K, 3) where a view or its depth is `lost` (B, V), since it was scaled on whole samples.
+
+        One finger can then be taken for another unnoticed, unless two views see it clear of all. `spacing` (K, K) is
+        the least distance between each two in training.
+        """
+        lacking = (lost.any(1) & self.fitted)[:, None, None]
+        sigma = torch.where(lacking, HEALTH.gap_widening * sigma, sigma)
+        if (seen := judgement.evidence.observations) is None:
+            return sigma
+        aside = (seen.planes[..., :2, :] @ lift(points)[:, None, None].mT).square().sum(-2)  # (B, V, K, K), from rays
+        overlapped = judgement.used[..., None, None] & (aside < (spacing / 2).square())
+        witnesses = (judgement.used[..., None] & ~overlapped.any(-1)).sum(1)[..., None]
+        return sigma.maximum((overlapped.any(1) * spacing / 2).amax(-1, True) * (lacking & (witnesses < 2)))
+
     def fit(self, batches: Sequence[Evidence], present: Tensor) -> None:
         seen = [batch.observations for batch in batches if batch.observations is not None]
+        self.fitted.fill_(True)
         if seen and (comparable := batches[0].comparable) is not None:
             planes, log_sigma = torch.cat([one.planes for one in seen]), torch.cat([one.log_sigma for one in seen])
             self.disagreement_limit.fill_(disagreement_limit(planes, log_sigma, present & comparable))

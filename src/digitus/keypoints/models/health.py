@@ -42,6 +42,7 @@ class HealthConfig:
     disagreement_margin: float = math.log(1.6**2)  # above the disagreement of 95% of held-out samples
     confirming_margin: float = math.log(1.6**2)  # under that limit, for others to vouch for a view that looks wrong
     vagueness_margin: float = 0.6  # above the mean log sigma of nearly the vaguest held-out picture
+    gap_widening: float = 1.5  # of sigma without a view or its depth, which training drops only now and then
     dissent_sigmas: float = 3  # within which sigma keeps a view that was outvoted
     keypoint_lead: float = 1.0  # the most that one keypoint counts above the median, so one miss outvotes no view
 

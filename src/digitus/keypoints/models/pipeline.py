@@ -171,12 +171,13 @@ class Pipeline(nn.Module):
         faults = faults * present + judgement.faults + (slide > HEALTH.least_slide) * int(Fault.MOVED)
         found = self.network.locate(evidence, used)
         points, own_sigma = found.mean, found.log_sigma.exp() * self.sigma_scale
-        sigma = torch.maximum(own_sigma, self.evidence_checks.least_sigma(judgement, points))
+        lost = ~used | has(faults, Fault.DEPTH)
+        sigma = self.evidence_checks.allow_for_gaps(judgement, points, own_sigma, lost, self.least_apart / CLASH)
+        sigma = torch.maximum(sigma, self.evidence_checks.least_sigma(judgement, points))
         sigma = torch.maximum(sigma, HEALTH.slide_sigma * (slide * used).amax(1)[:, None, None])
         sigma = torch.maximum(sigma, self.crowding(points))
         if not self.network.allows_for_gaps:
-            lacking = (~used | has(faults, Fault.DEPTH)).any(1)[:, None, None]
-            sigma = torch.maximum(sigma, lacking * self.label_spread)
+            sigma = torch.maximum(sigma, lost.any(1)[:, None, None] * self.label_spread)
         seeing = used.any(1)[:, None, None] & (self.label_spread != STILL)
         points, sigma = torch.where(seeing, points, self.label_mean), torch.where(seeing, sigma, self.label_spread)
         covariance = covariance_of(sigma, own_sigma * seeing, found.correlation) * self.scale.square()
