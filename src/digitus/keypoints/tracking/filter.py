@@ -25,7 +25,7 @@ class FilterConfig:
     persistence: float = 0.3  # and for how many seconds
     tail: float = 4.0  # the degrees of freedom of the rest, which follows Student's distribution
     longest_gap: float = 1.0  # in seconds without a measurement, after which a point is lost
-    surprise: float = 2.5  # sigma is widened until the measurement lies within this many
+    surprise: float = 2.0  # sigma is widened until the measurement lies within this many
 
 
 FILTER = FilterConfig()
