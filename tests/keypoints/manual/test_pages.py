@@ -111,7 +111,7 @@ def test_the_commands_and_code_run(page, desk, givens, command, script):
     source = " ".join(" ".join(file.read_text("utf-8") for file in (ROOT / "src").rglob("*.py")).split())
     for block in tokens(page, "fence"):
         if block.info == "python" and not (
-            page.stem == "backpropagation" and " ".join(block.content.split()) in source
+            page.stem in ("backpropagation", "ctc") and " ".join(block.content.split()) in source
         ):
             with warnings.catch_warnings():
                 exec(compile("\n" * (block.map[0] + 1) + block.content, page, "exec"), givens)

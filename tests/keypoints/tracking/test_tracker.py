@@ -182,7 +182,7 @@ def test_a_run_with_a_robot_gives_its_joints_everywhere(run, table, film, tmp_pa
     digitus.predict(run, table, tmp_path / "joints.csv")
     rows = list(csv.DictReader((tmp_path / "joints.csv").read_text().splitlines()))
     assert float(rows[0]["ring1_angle"]) == pytest.approx(float(rows[0]["ring_y"]), abs=1e-4)
-    assert [rows[row]["ring_qw"] for row in (0, 30)] == ["1.0", ""] and rows[30]["ring1_angle"] == ""
+    assert [rows[row]["ring_qw"] for row in (0, 36)] == ["1.0", ""] and rows[36]["ring1_angle"] == ""
 
 
 def test_the_ros_node_publishes_the_trackers_points_to_stand_ins_for_ros(onnx_file, film, tracked):

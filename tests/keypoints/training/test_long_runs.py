@@ -169,7 +169,7 @@ def test_a_run_that_diverges_keeps_its_last_good_checkpoint_and_goes_on_at_a_low
 
 def test_two_processes_share_one_cache_and_one_calibration_and_learn(scene, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
-    options = ["--device", "cpu", "--epochs", "3", "--views", "top", "--resize", "32"]
+    options = ["--device", "cpu", "--epochs", "6", "--views", "top", "--resize", "32"]
     result = subprocess.run(
         [*launch, "-m", "digitus", "train", scene, "--out", tmp_path / "run", *options],
         env=os.environ | {"DIGITUS_CACHE": str(tmp_path / "cache")},
@@ -181,5 +181,5 @@ def test_two_processes_share_one_cache_and_one_calibration_and_learn(scene, tmp_
     (pictures,) = (tmp_path / "cache").rglob("pictures")
     assert pictures.stat().st_size == 400 * 96 * 96 * 4
     ours = digitus.load(tmp_path / "run").run
-    assert ours.history()[-1]["step"] == 68  # 3 × 360 / 16
+    assert ours.history()[-1]["step"] == 135  # 6 × 360 / 16
     assert ours.held_out.median_mm < 10  # guessing is 30 off
