@@ -57,10 +57,19 @@ def table(film, tmp_path_factory):
     return folder / "test.csv"
 
 
-def test_it_beats_single_frames_and_their_differences(tracked, run, film):
+def test_it_beats_single_frames_on_a_hand_at_rest(onnx_file, run, film):
+    noise = np.random.default_rng(0).normal(0, 20, film[0].shape)
+    rgb, depth = (film[0][5] + noise).clip(0, 255).astype(np.uint8), film[1][[5] * len(noise)]
+    single, tracked = digitus.load(run.folder).predict(rgb, depth), follow(digitus.Tracker(onnx_file), rgb, depth)
+    assert rms((tracked.points - film[2][5])[10:]) < rms((single.points - film[2][5])[10:])
+    assert rms(tracked.points[10:].std(0)) < 0.8 * rms(single.points[10:].std(0))
+
+
+def test_it_keeps_up_with_a_quick_hand_and_beats_the_differences_of_single_frames(tracked, run, film):
+    """Each frame moves by many sigmas, so the earlier ones tell little of the position."""
     single, truth = digitus.load(run.folder).predict(*film[:2]).points, np.gradient(film[2], 1 / 30, axis=0)
     ok = tracked.ok[3:]  # two fingers touch for a while, and are then in doubt
-    assert np.median(np.abs(tracked.points - film[2])[3:][ok]) < np.median(np.abs(single - film[2])[3:][ok])
+    assert np.median(np.abs(tracked.points - film[2])[3:][ok]) < 1.15 * np.median(np.abs(single - film[2])[3:][ok])
     assert rms((tracked.velocity - truth)[3:][ok]) < rms((30 * np.diff(single, axis=0)[2:] - truth[3:])[ok])
     assert ok.mean() > 0.85 and not confidently_wrong(tracked, film[2]).any()
 
