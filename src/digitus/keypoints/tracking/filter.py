@@ -6,7 +6,7 @@ is a position, a velocity, an acceleration, and that error in sigmas. Shapes: M 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ class FilterConfig:
     tail: float = 4.0  # the degrees of freedom of the rest, which follows Student's distribution
     longest_gap: float = 1.0  # in seconds without a measurement, after which a point is lost
     surprise: float = 2.0  # sigma is widened until the measurement lies within this many
+    smoothed_surprise: float = 1.3  # less, since smoothing blurs a jump into the samples before it
 
 
 FILTER = FilterConfig()
@@ -138,7 +139,8 @@ def smooth(times: np.ndarray, points: np.ndarray, covariance: np.ndarray, spread
             kalman.correct(some, uncertainty)
             yield before or kalman.state()
 
-    reader, later = Filter(points.shape[1], spread), list(states(-1, with_own_sample=False))
+    reader = Filter(points.shape[1], spread, replace(FILTER, surprise=FILTER.smoothed_surprise))
+    later = list(states(-1, with_own_sample=False))
     tracks = [
         reader.track(joined(past, later.pop()), some, uncertainty)
         for past, some, uncertainty in zip(states(1, with_own_sample=True), points, covariance, strict=True)
