@@ -34,6 +34,11 @@ class Estimate:
     def link(self) -> str | None:
         return None if self.camera is None else self.camera.link
 
+    @property
+    def fitted(self) -> bool:
+        """Whether the camera was fitted to the recordings, and not merely given."""
+        return self.position_sigma_mm is not None
+
     def during(self, recording: str) -> Camera | None:
         return self.poses.get(recording, self.camera)
 

@@ -60,7 +60,7 @@ class FoundCameras:
     def is_determined(self, view: int, name: str) -> bool:
         """Tell whether the data fix where a view's camera stands, and not only where it puts the keypoints."""
         camera, estimates = self.cameras[view], self.calibration.cameras if self.calibration else ()
-        doubted = any(one.name == name and one.position_sigma_mm is not None and not one.trusted for one in estimates)
+        doubted = any(one.name == name and one.fitted and not one.trusted for one in estimates)
         return camera is not None and not doubted and (not isinstance(camera, Pinhole) or camera.credible)
 
     @classmethod

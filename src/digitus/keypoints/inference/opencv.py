@@ -51,7 +51,7 @@ def tracked(run: Run) -> dict[str, Estimate]:
             poses={recording: in_unit(camera, run.label_unit) for recording, camera in one.poses.items()},
         )
         for one in estimates
-        if one.camera and one.position_sigma_mm is not None
+        if one.camera and one.fitted
     }
 
 

@@ -16,6 +16,7 @@ USUAL_CHECKS = 5
 MANY_VIEWS = 4  # past which a batch of our own models is halved
 RATES = {"muon": 3e-3, "adam": 1e-3, "adamw": 1e-3, "sgd": 1e-2, "adagrad": 1e-2, "rmsprop": 1e-3}
 RESNET_RATE = 4  # times those, since its pretrained weights are that much larger than new ones
+CARRIED_RATE = 0.25  # times those, so that a short recording does not wipe out the poses that it lacks
 MOMENTA = {"muon": 0.95, "adam": 0.9, "adamw": 0.9, "sgd": 0.9}
 VOTER_MOMENTUM = 0.9  # of Muon, in runs that may have only a few hundred steps
 VOTER_CHECKED = 16  # since predicting one sample costs a voter as much as learning from two
@@ -42,13 +43,20 @@ class Plan:
 
 
 def make_plan(
-    settings: Settings, config: ModelConfig, samples: int, lr_scale: float, precision: str, processes: int
+    settings: Settings,
+    config: ModelConfig,
+    samples: int,
+    lr_scale: float,
+    precision: str,
+    processes: int,
+    calibration: Calibration | None,
+    carried: bool,
 ) -> Plan:
+    """`carried` tells that the model comes from an earlier run, and so can already point at the keypoints."""
     ours = settings.model in SIDES
     optimizer = settings.optimizer or ("muon" if ours else "adamw")
-    usual = (
-        16 if len(config.views) <= MANY_VIEWS or config.voter or not ours else 8
-    )  # on a GPU too: the rates are made for these
+    # On a GPU too, since the rates are made for these.
+    usual = 16 if len(config.views) <= MANY_VIEWS or config.voter or not ours else 8
     batch_size = settings.batch_size or max(usual, 2 * processes)
     steps = math.ceil(settings.epochs * samples / batch_size) if settings.epochs else DEFAULT_STEPS
     lr, momentum, architecture = RATES[optimizer], MOMENTA.get(optimizer, 0.0), config.architecture
@@ -61,7 +69,7 @@ def make_plan(
     return Plan(
         precision,
         optimizer,
-        settings.lr or lr,
+        settings.lr or lr * (CARRIED_RATE if carried else 1),
         momentum if settings.momentum is None else settings.momentum,
         batch_size,
         None if settings.minutes else steps,
@@ -69,7 +77,8 @@ def make_plan(
         bool(architecture and architecture.refiner),
         config.voter is not None,
         VOTER_CHECKED if config.voter and settings.minutes else None,
-        camera_warmup=1 if config.voter else CAMERA_WARMUP,
+        camera_lr(calibration, config.views),
+        1 if config.voter or carried else CAMERA_WARMUP,
     )
 
 

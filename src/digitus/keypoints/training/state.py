@@ -26,9 +26,8 @@ from digitus.keypoints.training.budget import compute_budget
 from digitus.keypoints.training.checkpoint import Checkpoint, Record
 from digitus.keypoints.training.clock import UNTIMED, Clock
 from digitus.keypoints.training.design import build_pipeline, carry_over
-from digitus.keypoints.training.plan import camera_lr, choose_transforms, make_plan
+from digitus.keypoints.training.plan import choose_transforms, make_plan
 from digitus.keypoints.training.settings import Settings
-from digitus.keypoints.training.transfer import LR_SCALE
 
 log = logging.getLogger(__name__)
 
@@ -82,11 +81,10 @@ def initialise(
         pipeline = build_pipeline(samples, cameras, settings, budget, module)
     describe(pipeline, samples, settings)
     processes, lr_scale = accelerator.num_processes, budget.voter_lr_scale if pipeline.config.voter else budget.lr_scale
-    plan = make_plan(settings, pipeline.config, count, lr_scale, str(accelerator.mixed_precision), processes)
-    plan = replace(plan, camera_lr=camera_lr(cameras.calibration, pipeline.config.views))
+    precision, carried = str(accelerator.mixed_precision), earlier is not None
     record = Record(
         settings=settings,
-        plan=replace(plan, lr=plan.lr * LR_SCALE, camera_warmup=1) if earlier and not settings.lr else plan,
+        plan=make_plan(settings, pipeline.config, count, lr_scale, precision, processes, cameras.calibration, carried),
         config=pipeline.config,
         data=samples.dataset.digest(),
         rows=samples.rows.tolist(),

@@ -24,7 +24,6 @@ from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.runs.folder import Run
 from digitus.keypoints.training.settings import Settings, option
 
-LR_SCALE = 0.25  # so that a short recording does not wipe out the poses that it lacks
 MEASURED_ANEW = "rig.", "cameras."  # the beginnings of names in a network's state
 
 log = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ def require_same_cameras(earlier: Run, dataset: Dataset) -> None:
 def calibrated_cameras(earlier: Run) -> dict[str, Camera]:
     """Return the cameras that tracking found for the earlier run, from which tracking can start again."""
     estimates = earlier.calibration.cameras if earlier.calibration else ()
-    return {one.name: one.camera for one in estimates if one.camera and one.position_sigma_mm is not None}
+    return {one.name: one.camera for one in estimates if one.camera and one.fitted}
 
 
 def with_moves_told(calibration: Calibration, earlier_cameras: Mapping[str, Camera]) -> Calibration:
