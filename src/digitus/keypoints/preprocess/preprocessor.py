@@ -1,5 +1,6 @@
 """The first stage of every model: raw frames to small uint8 pictures. This is what the cache holds."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -34,51 +35,69 @@ class Preprocessor(nn.Module):
 
         An exported graph holds the same whole numbers as float32 throughout, since TensorRT cannot compute on bytes.
         """
-        pictures = []
-        # The axis is that of the channels in memory: ONNX reads whole planes.
-        axis, dtype = (1, torch.float32) if exporting() else (3, torch.uint8)
-        for view, colour, distance in zip(self.views, rgb, depth, strict=True):
-            channels = [] if colour is None else [*shrunk(colour, view).unbind(1)]
-            inverse_depth = (
-                torch.zeros_like(channels[0]) if distance is None else measure_inverse_depth(distance, view).to(dtype)
-            )
-            channels += [inverse_depth] * (4 - len(channels))
-            if view.shape != (self.height, self.width):
-                padding = 0, self.width - view.shape[1], 0, self.height - view.shape[0]
-                channels = [F.pad(channel, padding) for channel in channels]
-            pictures.append(torch.stack(channels, axis))
-        return torch.stack(pictures, 1).movedim(axis + 1, -1)
+        cameras = zip(self.views, rgb, depth, strict=True)
+        pictures = torch.stack([self.reduced([view], colour, distance) for view, colour, distance in cameras], 1)
+        return pictures.movedim(channel_axis() + 1, -1)
+
+    def of_stack(self, rgb: Tensor | None, depth: Tensor | None) -> Tensor:
+        """Do the same for one sample's frames (V, H, W, 3) and (V, H, W), without taking them apart if it can."""
+        if len({(view.kept, view.shrink) for view in self.views}) == 1:
+            return self.reduced(self.views, rgb, depth)[None].movedim(channel_axis() + 1, -1)
+        return self.forward(*([None] * len(self.views) if kind is None else kind.split(1) for kind in (rgb, depth)))
+
+    def reduced(self, views: Sequence[View], colour: Tensor | None, depth: Tensor | None) -> Tensor:
+        """Return the pictures of one view's frames, or of one frame from each of some views that keep the same part."""
+        axis, (height, width) = channel_axis(), views[0].shape
+        parts = [] if colour is None else [shrunk(colour, views[0])]
+        if depth is None:
+            parts.append(torch.zeros_like(parts[0][:, :1]))
+        else:
+            inverse_depth = measure_inverse_depth(depth, views)[:, None]
+            parts += [inverse_depth if exporting() else inverse_depth.byte()] * (1 if parts else 4)
+        if (height, width) != (self.height, self.width):
+            parts = [F.pad(part, (0, self.width - width, 0, self.height - height)) for part in parts]
+        if axis == 1:
+            return torch.cat(parts, axis)
+        return torch.stack([channel for part in parts for channel in part.unbind(1)], axis)
+
+
+def channel_axis() -> int:
+    """Return where the channels of pictures lie in memory. ONNX reads whole planes."""
+    return 1 if exporting() else 3
 
 
 def shrunk(colour: Tensor, view: View) -> Tensor:
     """Return the part of colour frames (B, H, W, 3) that is kept, as planes (B, 3, height, width) of their type."""
-    if view.crop:
-        top, left, rows, columns = view.crop
-        colour = colour[:, top : top + rows, left : left + columns]
-    if view.shrink > 1 and colour.is_cpu and colour.dtype == torch.uint8 and not exporting():
+    (top, left, _, _), (height, width), shrink = view.kept, view.shape, view.shrink
+    colour = colour[:, top : top + height * shrink, left : left + width * shrink]
+    if shrink == 1:  # of a permute, onnxruntime makes slow slices
+        return colour.flatten(1, 2).mT.unflatten(2, view.shape)
+    if colour.is_cpu and colour.dtype == torch.uint8 and not exporting():
         return torch.from_numpy(np.stack([block_means(frame, view) for frame in colour.numpy()])).permute(0, 3, 1, 2)
-    planes = colour.flatten(1, 2).mT.unflatten(2, colour.shape[1:3])  # of a permute, onnxruntime makes slow slices
-    if view.shrink == 1:
-        return planes
-    return (F.avg_pool2d(planes.float(), view.shrink) + 0.51).floor_().to(colour.dtype)  # no mean is a tie
+    # Two products add up the rows, and then each channel's columns. That is four times as quick as pooling planes.
+    rows, eye = colour.float().reshape(-1, shrink, width * shrink * 3), torch.eye(3, device=colour.device)
+    columns = (eye.new_ones(len(rows), 1, shrink) @ rows).view(len(colour), -1, shrink * 3).mT
+    means = eye.repeat(len(colour), 1, shrink) / shrink**2 @ columns
+    return (means + 0.51).floor_().to(colour.dtype).unflatten(2, view.shape)  # no mean is a tie
 
 
 def block_means(frame: np.ndarray, view: View) -> np.ndarray:
     """Return the very bytes that `shrunk` computes with torch, in a tenth of the time."""
-    (height, width), shrink = view.shape, view.shrink
-    frame = frame[: height * shrink, : width * shrink]
-    if shrink < 4:  # past which OpenCV rounds ties to even
+    height, width = view.shape
+    if view.shrink < 4:  # past which OpenCV rounds ties to even
         return cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA)
     return (cv2.resize(frame.astype(np.float32), (width, height), interpolation=cv2.INTER_AREA) + 0.51).astype(np.uint8)
 
 
-def measure_inverse_depth(depth: Tensor, view: View) -> Tensor:
+def measure_inverse_depth(depth: Tensor, views: Sequence[View]) -> Tensor:
+    view = views[0]
     for axis, raw, start, reduced in zip((1, 2), view.raw_shape, view.kept[:2], view.shape, strict=True):
         if not depth.shape[axis] == raw == reduced:  # picked, since a mean would blend in holes
             doubled = (2 * torch.arange(reduced, device=depth.device) + 1) * view.shrink + 2 * start
             depth = depth.index_select(axis, doubled * depth.shape[axis] // (2 * raw))
-    read = depth > 0 if view.far is None else (depth > 0) & (depth < view.far)
-    return torch.where(read, 255 * view.near / depth, 0).clamp(max=255).round()
+    nearest = depth.new_tensor([255 * one.near for one in views]).view(-1, 1, 1)
+    far = depth.new_tensor([one.far or math.inf for one in views]).view(-1, 1, 1)
+    return torch.where((depth > 0) & (depth < far), depth.reciprocal() * nearest, 0).clamp(max=255).round()
 
 
 def gather(

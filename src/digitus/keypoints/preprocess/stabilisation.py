@@ -171,8 +171,8 @@ class Stabiliser(nn.Module):
     def register(self, coarse: Tensor, fine: Tensor) -> tuple[Tensor, Tensor]:
         """Try every shift at low resolution, then refine the best one at both levels."""
         small = F.avg_pool2d(coarse.clamp(-CLIP, CLIP), 2)
-        scores = F.conv2d(small, self.pattern[:, None], padding=self.reach, groups=len(self.pattern))
-        motion, seen = self.fine.align(fine, self.coarse.align(coarse, self.shifts[scores.flatten(2).argmax(-1)])[0])
+        best = correlations(small, self.pattern, self.reach).flatten(2).argmax(-1)
+        motion, seen = self.fine.align(fine, self.coarse.align(coarse, self.shifts[best])[0])
         return motion, self.fine.match(seen)
 
     def fit(self, pictures: Tensor, present: Tensor, labels: Tensor) -> None:
@@ -222,6 +222,20 @@ def camera_motion(stabiliser: Stabiliser | None, pictures: Tensor, gain: Tensor 
         still = torch.eye(3, device=pictures.device).expand(*pictures.shape[:2], 3, 3)
         return still, torch.zeros_like(still[..., 0, 0])
     return stabiliser.forward(pictures, gain)
+
+
+def correlations(textures: Tensor, patterns: Tensor, reach: int) -> Tensor:
+    """Return the products of textures (B, V, h, w) and patterns (V, h, w) at each shift, (B, V, down, across).
+
+    The texture is shifted down and the pattern across, so it is one matrix product. As a convolution with a kernel of
+    this size, it takes five times as long.
+    """
+    height, width = patterns.shape[1:]
+    shifts = torch.arange(2 * reach + 1, device=patterns.device)[:, None]
+    rows = (shifts + torch.arange(height, device=patterns.device)).flatten()
+    lowered = F.pad(textures, (0, 0, reach, reach)).index_select(2, rows).view(*textures.shape[:2], len(shifts), -1)
+    aside = F.pad(patterns, (reach, reach)).unfold(2, width, 1).flip(2)  # (V, h, across, w)
+    return lowered @ aside.mT.flatten(1, 2)
 
 
 def homography(motion: Tensor) -> Tensor:

@@ -27,6 +27,7 @@ class Builder:
         self.traced: dict[int, tuple[str, Tensor]] = {}  # by id, with the tensor, so that its id is not used again
         self.reshaped: dict[str, tuple[str, tuple[int, ...]]] = {}  # what each was made from, and its shape
         self.transposed: dict[str, tuple[str, list[int]]] = {}  # the same, and the order of its axes
+        self.choices: dict[str, tuple[tuple[str, str], Tensor]] = {}  # by the result of an `If`: its two values, and it
 
     def bind(self, tensor: Tensor, name: str) -> None:
         self.traced[id(tensor)] = name, tensor
@@ -56,6 +57,12 @@ class Builder:
     def node(self, kind: str, *inputs: str, **attributes: Any) -> str:
         return self.several(kind, inputs, 1, **attributes)[0]
 
+    def choice(self, flag: str, chosen: str, otherwise: str, like: Tensor) -> str:
+        """Return one of two values. What only one of them needs is computed only when that one is chosen."""
+        name = f"If/{len(self.nodes)}.0"
+        self.nodes[name], self.choices[name] = helper.make_node("If", [flag], [name]), ((chosen, otherwise), like)
+        return name
+
     def cast(self, name: str, dtype: torch.dtype) -> str:
         return self.node("Cast", name, to=TYPES[dtype])
 
@@ -82,17 +89,35 @@ class Builder:
 
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> onnx.GraphProto:
         """Return the part of the graph that leads to these outputs."""
+        graph = self.part("output", [(self.name(tensor), tensor) for tensor in outputs], set())
+        graph.input.extend(described(f"input/{place}", tensor) for place, tensor in enumerate(inputs))
+        return graph
 
-        def described(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
-            return helper.make_tensor_value_info(name, TYPES[tensor.dtype], tensor.shape)
+    def part(self, scope: str, outputs: Sequence[tuple[str, Tensor]], outside: set[str]) -> onnx.GraphProto:
+        """Return a graph that computes these values, given those that the graphs around it compute.
 
-        results = [described(f"output/{place}", tensor) for place, tensor in enumerate(outputs)]
-        ends = [helper.make_node("Identity", [self.name(t)], [r.name]) for t, r in zip(outputs, results, strict=True)]
+        It has its own copy of each constant, since onnxruntime takes its quick convolutions only for such weights.
+        """
+        results = [described(f"{scope}/{place}", tensor) for place, (_, tensor) in enumerate(outputs)]
+        ends = [helper.make_node("Identity", [name], [r.name]) for (name, _), r in zip(outputs, results, strict=True)]
         needed, nodes = {result.name for result in results}, []
         for node in reversed([*self.nodes.values(), *ends]):
-            if needed.intersection(node.output):
+            if needed.intersection(node.output) and outside.isdisjoint(node.output):
                 needed.update(node.input)
                 nodes.append(node)
-        constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items() if name in needed]
-        given = [described(f"input/{place}", tensor) for place, tensor in enumerate(inputs)]
-        return helper.make_graph(nodes[::-1], "sample", given, results, constants)
+        own = {name: f"{scope}/{name}" for name in self.constants if name in needed}
+        constants = [numpy_helper.from_array(self.constants[name], own[name]) for name in own]
+        graph = helper.make_graph(nodes[::-1], scope, [], results, constants)
+        known = outside.union(*(node.output for node in nodes))
+        for node in graph.node:
+            node.input[:] = [own.get(name, name) for name in node.input]
+            if node.op_type == "If":
+                values, like = self.choices[name := node.output[0]]
+                for branch, value in zip(("then_branch", "else_branch"), values, strict=True):
+                    inner = self.part(f"{name}/{branch}", [(value, like)], known)
+                    node.attribute.append(helper.make_attribute(branch, inner))
+        return graph
+
+
+def described(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, TYPES[tensor.dtype], tensor.shape)

@@ -22,6 +22,7 @@ from digitus.keypoints.inference.export.tracing import trace
 from digitus.keypoints.io.dataset import Frame
 from digitus.keypoints.models.pipeline import SMALL, Pipeline
 from digitus.keypoints.models.regressor import Regressor
+from digitus.keypoints.runtime.description import KINDS
 from digitus.keypoints.runtime.prediction import Measurement
 from digitus.keypoints.runtime.session import OUTPUTS, SWITCHES
 
@@ -37,15 +38,17 @@ class OneSample(nn.Module):
         self.pipeline = pipeline
 
     def forward(self, given: Tensor, barred: Tensor, *arrays: Tensor) -> tuple[Tensor, ...]:
-        views = self.pipeline.config.views
-        frames: dict[str, dict[int, Tensor]] = {"rgb": {}, "depth": {}}
-        for one, array in zip(inputs_of(views), arrays, strict=True):
-            frames[one.kind].update(zip(one.places, array.split(1) if one.stacked else [array[None]], strict=True))
-        places, leading = range(len(views)), frames["depth"] | frames["rgb"]
-        present = given | (torch.stack([(leading[at][:, ::ROWS_APART] > 0).float().amax() for at in places]) > 0)
+        preprocessor, views = self.pipeline.preprocessor, self.pipeline.config.views
+        inputs = dict(zip(inputs_of(views), arrays, strict=True))
+        frames = {(one.kind, one.places): array if one.stacked else array[None] for one, array in inputs.items()}
+        groups = sorted({one.places for one in inputs})
+        rgb, depth = ([frames.get((kind, places)) for places in groups] for kind in KINDS)
+        leading = [frames["rgb" if ("rgb", places) in frames else "depth", places] for places in groups]
+        lit = [(some[:, ::ROWS_APART] > 0).flatten(1).any(1) for some in leading]
+        present = given | torch.cat(lit)
         present = present | ~present.any()  # all black may as well be covered lenses, which the health checks answer
-        rgb, depth = ([frames[kind].get(place) for place in places] for kind in ("rgb", "depth"))
-        answer = self.pipeline.predict(self.pipeline.preprocessor(rgb, depth), present[None], ~barred[None])
+        pictures = preprocessor.of_stack(rgb[0], depth[0]) if len(groups) == 1 else preprocessor(rgb, depth)
+        answer = self.pipeline.predict(pictures, present[None], ~barred[None])
         return tuple(getattr(answer, name)[0] for name in Measurement._fields)
 
 

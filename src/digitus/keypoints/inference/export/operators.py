@@ -25,6 +25,7 @@ ELEMENTWISE = {  # on operands of the result's type
     **{f"{kind}_{name.lower()}": name for kind in ("bitwise", "logical") for name in ("And", "Or", "Not", "Xor")},
 }
 COMPARISONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
+LARGE_PRODUCT, BLOCK_ROWS = 2_000_000, 16  # the first in multiplications
 REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax", "amin": "ReduceMin"}
 
 
@@ -69,11 +70,8 @@ TRANSLATIONS |= {
     ),
     "_softmax": lambda g, out, x, dim, _: g.node("Softmax", g.name(x), axis=dim),
     "_log_softmax": lambda g, out, x, dim, _: g.node("LogSoftmax", g.name(x), axis=dim),
-    "mm": lambda g, out, a, b: g.node("MatMul", g.name(a), g.name(b)),
-    "bmm": lambda g, out, a, b: g.node("MatMul", g.name(a), g.name(b)),
     "addmm": lambda g, out, bias, a, b: g.node("Gemm", g.name(a), g.name(b), g.name(bias)),
     "_to_copy": lambda g, out, x, **_: g.name(x, out.dtype),
-    "index_select": lambda g, out, x, dim, index: g.node("Gather", g.name(x), g.name(index), axis=dim),
     "gather": lambda g, out, x, dim, index: g.node("GatherElements", g.name(x), g.name(index), axis=dim),
     "repeat": lambda g, out, x, counts: g.node(
         "Tile", g.reshape(g.name(x), x.shape, (1,) * (out.ndim - x.ndim) + x.shape), g.integers(*counts)
@@ -127,9 +125,36 @@ def clamp(g: Builder, out: Tensor, x: Tensor, min: Any = None, max: Any = None) 
 
 @translates("where")
 def where(g: Builder, out: Tensor, condition: Tensor, a: Any, b: Any) -> str:
+    """Where one flag chooses between whole tensors, only the chosen one is computed."""
+    if condition.ndim == 0 and all(isinstance(x, Tensor) and x.shape == out.shape for x in (a, b)):
+        return g.choice(g.name(condition), g.name(a, out.dtype), g.name(b, out.dtype), out)
     dtype = torch.float32 if out.dtype == torch.bool else out.dtype  # onnxruntime chooses only among numbers
     chosen = g.node("Where", g.name(condition), g.name(a, dtype), g.name(b, dtype))
     return chosen if dtype == out.dtype else g.cast(chosen, out.dtype)
+
+
+@translates("mm", "bmm")
+def product(g: Builder, out: Tensor, a: Tensor, b: Tensor) -> str:
+    """A large constant that is mostly zeros, as a blur's matrix is, is multiplied block by block."""
+    left = id(a) not in g.traced
+    if not (left or id(b) not in g.traced) or not (blocks := bands(a if left else b.mT, out.numel())):
+        return g.node("MatMul", g.name(a), g.name(b))
+    parts = []
+    for block, start, end in blocks:
+        other = cut(g, out, b, -2, start, end) if left else cut(g, out, a, -1, start, end)
+        parts.append(g.node("MatMul", *((g.name(block), other) if left else (other, g.name(block.mT)))))
+    return g.node("Concat", *parts, axis=-2 if left else -1)
+
+
+def bands(matrices: Tensor, results: int) -> list[tuple[Tensor, int, int]]:
+    """Return blocks of rows less their outer columns of zeros, and where those lie. Return none if it would not pay."""
+    if results * matrices.shape[-1] < LARGE_PRODUCT:
+        return []
+    blocks = []
+    for rows in matrices.split(BLOCK_ROWS, -2):
+        columns = rows.flatten(0, -2).any(0).nonzero()[:, 0].tolist() or [0]
+        blocks.append((rows[..., columns[0] : columns[-1] + 1], columns[0], columns[-1] + 1))
+    return blocks if 2 * sum(block.numel() for block, _, _ in blocks) < matrices.numel() else []
 
 
 @translates("linalg_cross")
@@ -179,6 +204,14 @@ def cut(g: Builder, out: Tensor, x: Tensor, dim: int = 0, start: Any = None, end
     if (start, end, step) == (0, x.shape[dim], 1):
         return g.name(x)
     return g.node("Slice", g.name(x), *map(g.integers, (start, end, dim, step)))
+
+
+@translates("index_select")
+def pick(g: Builder, out: Tensor, x: Tensor, dim: int, index: Tensor) -> str:
+    """Along the last axis, onnxruntime takes an evenly spaced slice seven times as quickly as it gathers one."""
+    if id(index) not in g.traced and len(steps := index.diff().unique()) == 1 and steps[0] > 0:
+        return str(cut(g, out, x, dim, int(index[0]), int(index[-1]) + 1, int(steps[0])))
+    return g.node("Gather", g.name(x), g.name(index), axis=dim)
 
 
 @translates("select")
