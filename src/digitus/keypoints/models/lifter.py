@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from digitus.keypoints.calibration.framing import Framing, framed
 from digitus.keypoints.models.layers import Head, full_precision
-from digitus.keypoints.models.network import Evidence, Losses, Network, Points, bounded, laplace, penalty
+from digitus.keypoints.models.network import Aim, Evidence, Losses, Network, Points, bounded, laplace, penalty
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms, undo
 from digitus.keypoints.models.triangulator import Architecture, Detections, HeatmapNetwork
@@ -47,7 +47,7 @@ class Lifter(Network):
         mix = mix / mix.sum()
         self.anchor.data = torch.cat([mix[:, None].expand(-1, 3), (mix @ labels.mean(0))[None]])
 
-    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Evidence:
+    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor, aim: Aim | None = None) -> Evidence:
         detections = self.heatmaps(self.rig, pictures, motion, present)
         return Evidence(detections, features=detections.features, novelty=self.heatmaps.novelty(detections))
 

@@ -50,6 +50,23 @@ class Evidence:
     novelty: Tensor | None = None  # (B, V), where the network scores it: a view is not believed past 1
 
 
+class Aim(NamedTuple):
+    """Where a tracker expects the keypoints, so that a network can look closely without searching first."""
+
+    points: Tensor  # (K, 3)
+    known: Tensor  # (K,)
+
+
+def aimed(aim: Aim | None, found: Tensor) -> Tensor:
+    """Return the points that a search has `found` (..., K, 3), with the aim's in their place where it has them.
+
+    If it has them all, an exported graph skips the search.
+    """
+    if aim is None:
+        return found
+    return torch.where(aim.known.all(), aim.points.expand_as(found), torch.where(aim.known[:, None], aim.points, found))
+
+
 class Losses(NamedTuple):
     """What a network made of a batch in training."""
 
@@ -74,7 +91,7 @@ class Network(nn.Module):
         """Return the weights that refine the cameras, which learn at a rate of their own."""
         return [self.rig.projections]
 
-    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Evidence:
+    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor, aim: Aim | None = None) -> Evidence:
         """Look at every view, present or not. This and `locate` are traced, so they must not branch on values."""
         raise NotImplementedError
 

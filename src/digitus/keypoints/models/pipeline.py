@@ -14,7 +14,7 @@ from digitus.keypoints.geometry.warps import lift, project
 from digitus.keypoints.models.evidence_checks import EvidenceChecks
 from digitus.keypoints.models.health import HEALTH, Inspection, PictureChecks, has
 from digitus.keypoints.models.lifter import Lifter
-from digitus.keypoints.models.network import Evidence, Network
+from digitus.keypoints.models.network import Aim, Evidence, Network
 from digitus.keypoints.models.regressor import Regressor, channels_of, small_cnn
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms
@@ -157,11 +157,14 @@ class Pipeline(nn.Module):
         covariance = output.covariance * widened[..., None] * widened[..., None, :]
         return output._replace(sigma=sigma, covariance=covariance)
 
-    def predict(self, pictures: Tensor, present: Tensor, allowed: Tensor | None = None) -> PipelineOutput:
+    def predict(
+        self, pictures: Tensor, present: Tensor, allowed: Tensor | None = None, aim: Aim | None = None
+    ) -> PipelineOutput:
         """Carry on from the preprocessor's pictures. A view that is not `allowed` is checked, and never used."""
         inspection = self.picture_checks(pictures, self.stabiliser)
         sound = present & ~self.picture_checks.fatal(inspection.faults)
-        evidence = self.network.observe(inspection.pictures, inspection.motion, sound)
+        aim = aim and Aim((aim.points - self.centre) / self.scale, aim.known)
+        evidence = self.network.observe(inspection.pictures, inspection.motion, sound, aim)
         judgement = self.evidence_checks(evidence, sound, inspection, allowed)
         strange = judgement.strange | has(inspection.faults, Fault.STRANGE)
         used, slide = judgement.used, self.slide(inspection) * (present & ~strange)

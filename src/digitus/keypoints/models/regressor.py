@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from digitus.keypoints.models.layers import Head, conv, full_precision
-from digitus.keypoints.models.network import Evidence, Losses, Network, Points, penalty
+from digitus.keypoints.models.network import Aim, Evidence, Losses, Network, Points, penalty
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms, cut_out, jitter
 from digitus.keypoints.preprocess.view import View
@@ -32,7 +32,7 @@ class Regressor(Network):
         self.gain.copy_(unit)
         self.offset.copy_(origin)
 
-    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Evidence:
+    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor, aim: Aim | None = None) -> Evidence:
         return Evidence((pictures, motion))
 
     def locate(self, evidence: Evidence, present: Tensor) -> Points:

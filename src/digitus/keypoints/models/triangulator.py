@@ -18,7 +18,18 @@ from digitus.keypoints.geometry.triangulation import distances, triangulate
 from digitus.keypoints.geometry.warps import cells, grid, lift, project, ray_planes, unimodular
 from digitus.keypoints.models.health import OutOfDistribution
 from digitus.keypoints.models.layers import Head, conv, full_precision
-from digitus.keypoints.models.network import Evidence, Losses, Network, Observations, Points, bounded, laplace, penalty
+from digitus.keypoints.models.network import (
+    Aim,
+    Evidence,
+    Losses,
+    Network,
+    Observations,
+    Points,
+    aimed,
+    bounded,
+    laplace,
+    penalty,
+)
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.scenery import with_other_scenery
 from digitus.keypoints.models.transforms import (
@@ -265,7 +276,7 @@ class PatchRefiner(nn.Module):
     def forward(
         self, images: Tensor, context: Tensor, to_window: Tensor, depth: Tensor, rig: Rig, chosen: Chosen
     ) -> tuple[Observations, Tensor]:
-        """Return observations and features (B, V, K, C) for patches that `aim` placed, and that lie at `depth`."""
+        """Return observations and features (B, V, K, C) for patches that `place_patches` placed, and that lie at `depth`."""
         who = self.who[:, chosen]
         seen = self.mix(self.body(images).permute(0, 2, 3, 1).flatten(1)).view(-1, *who.shape)
         with full_precision(images):
@@ -276,7 +287,7 @@ class PatchRefiner(nn.Module):
             return back_project(rig.projections, rig.axes, pixels, depth + deeper, read[..., 3:] - 2), features
 
 
-def aim(rig: Rig, centres: Tensor) -> Tensor:
+def place_patches(rig: Rig, centres: Tensor) -> Tensor:
     """Return the homographies (B, V, K, 3, 3) from each patch to its view's window.
 
     A patch is a square in space around a centre (B, K, 3), facing the camera, so a fingertip has one size in all.
@@ -313,18 +324,18 @@ class Triangulator(Network):
             self.refiner = PatchRefiner(views, keypoints, architecture.refiner, features)
             self.second_fusion = Fusion(views, keypoints, 6, features + PATCH_FEATURES, architecture.fusion)
 
-    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Evidence:
+    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor, aim: Aim | None = None) -> Evidence:
         seen = self.heatmaps(self.rig, pictures, motion, present)
-        state, novelty = (pictures, motion, seen), self.heatmaps.novelty(seen)
+        state, novelty = (pictures, motion, seen, aim), self.heatmaps.novelty(seen)
         return Evidence(state, self.observations(seen), self.rig.found, seen.features, novelty)
 
     def locate(self, evidence: Evidence, present: Tensor) -> Points:
-        (pictures, motion, seen), observations = evidence.state, evidence.observations
+        (pictures, motion, seen, aim), observations = evidence.state, evidence.observations
         assert observations is not None
         guess = self.heatmaps.regress(seen, present)
         points = self.fusion(observations, guess, seen.features, present, present & self.rig.found)
-        for _ in range(2 * self.refines):  # a second pass costs little, and rescues a first that was far off
-            patches = self.patches(pictures, motion, seen.exposure, points.mean)
+        for number in range(2 * self.refines):  # a second pass costs little, and rescues a first that was far off
+            patches = self.patches(pictures, motion, seen.exposure, aimed(None if number else aim, points.mean))
             _, points = self.refine(patches, observations, guess, seen.features, present, ALL)
         return points
 
@@ -357,7 +368,7 @@ class Triangulator(Network):
     def patches(self, pictures: Tensor, motion: Tensor, exposure: Tensor, centres: Tensor) -> tuple[Tensor, ...]:
         """Return the patches' images, their homographies to the windows, and their depths (B, V, K, 1)."""
         rig = self.rig
-        to_window = aim(rig, centres)
+        to_window = place_patches(rig, centres)
         depth = (centres[:, None] * rig.axes[:, None]).sum(-1, keepdim=True)
         if self.training:  # the first estimate is further off on new frames than on these
             shove = 0.08 * self.transforms.strength * noise(depth[..., 0], 3)

@@ -20,7 +20,18 @@ from digitus.keypoints.geometry.sampling import as_planes
 from digitus.keypoints.geometry.triangulation import distances, triangulate
 from digitus.keypoints.geometry.warps import grid, lift
 from digitus.keypoints.models.layers import Head, conv, full_precision
-from digitus.keypoints.models.network import Evidence, Losses, Network, Observations, Points, bounded, laplace, penalty
+from digitus.keypoints.models.network import (
+    Aim,
+    Evidence,
+    Losses,
+    Network,
+    Observations,
+    Points,
+    aimed,
+    bounded,
+    laplace,
+    penalty,
+)
 from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms, noise, recolour
 from digitus.keypoints.models.trunks import TrunkConfig, build_trunk, frozen_resnet
@@ -162,7 +173,7 @@ class Voter(Network):
             read &= noise(read[..., :1]) > 2 * VOTER.depth_dropout - 1
         return (2 * before.clamp(-1, 1) + 2.5) * read
 
-    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor) -> Evidence:
+    def observe(self, pictures: Tensor, motion: Tensor, present: Tensor, aim: Aim | None = None) -> Evidence:
         batch, views = present.shape
         view = torch.arange(views, device=present.device).expand(batch, views).flatten()
         frames, radii = self.cameras.frames(as_planes(pictures), motion.flatten(0, 1), view), self.radii[view]
@@ -187,7 +198,7 @@ class Voter(Network):
         seen, features = look(self.targets[view][:, None], 0, 1)
         if self.hands:
             shares = self.members[1:] / self.members[1:].sum(1, keepdim=True)
-            seen, features = look(shares @ self.agreed(seen, present).flatten(0, 1), 1, 1 + self.hands)
+            seen, features = look(shares @ aimed(aim, self.agreed(seen, present)).flatten(0, 1), 1, 1 + self.hands)
         return Evidence(None, seen, self.rig.found, features)
 
     def agreed(self, seen: Observations, present: Tensor) -> Tensor:
