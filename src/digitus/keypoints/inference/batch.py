@@ -24,7 +24,6 @@ from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run, open_run
 from digitus.keypoints.runtime.description import Description
 from digitus.keypoints.runtime.faults import explain
-from digitus.keypoints.runtime.frames import fingerprint
 from digitus.keypoints.runtime.prediction import Measurement, Prediction
 
 log = logging.getLogger(__name__)
@@ -85,40 +84,33 @@ def in_step_with(run: Run, dataset: Dataset) -> Dataset:
 
 def apply(run: Run, dataset: Dataset) -> tuple[Prediction, np.ndarray]:
     """Return the prediction for every sample, and the samples' digests."""
-    about, (seen, digests, _) = describe(run), measure_rows(run, dataset, np.arange(len(dataset)))
-    warn_of_faults(seen, about)
+    require_known_cameras(run, dataset)
+    about, decode = describe(run), decoder(dataset, run.pipeline.preprocessor)
+    fold(run.pipeline)
+
+    def work(rows: np.ndarray) -> list[np.ndarray]:
+        part = decode(rows)
+        with torch.inference_mode():
+            return [
+                *(tensor.numpy() for tensor in run.pipeline.predict(part.pictures, part.present)),
+                part.digests,
+                rows,
+            ]
+
+    parts, done = [], 0
+    for part in in_order(work, dataset, np.arange(len(dataset))):
+        parts.append(part)
+        done += len(part[0])
+        progress.report("Predicting", done / len(dataset))
+    *columns, order = map(np.concatenate, zip(*parts, strict=True))
+    *outputs, digests = (column[np.argsort(order)] for column in columns)
+    warn_of_faults(seen := Measurement(*outputs), about)
     return Prediction.of(seen, about), digests
 
 
-def measure_rows(
-    run: Run, dataset: Dataset, rows: np.ndarray, barred: np.ndarray | None = None
-) -> tuple[Measurement, np.ndarray, np.ndarray]:
-    """Return the model's outputs for some ascending rows, their digests, and each view's fingerprint.
-
-    The cameras that are `barred` (N, V) in a row of the data set are not used there.
-    """
+def require_known_cameras(run: Run, dataset: Dataset) -> None:
     for camera in dataset.cameras:
         find_name(camera, run.pipeline.config.cameras, dataset.source)
-    decode = decoder(dataset, run.pipeline.preprocessor)
-    fold(run.pipeline)
-
-    def work(some: np.ndarray) -> list[np.ndarray]:
-        part = decode(some)
-        with torch.inference_mode():
-            seen = run.pipeline.predict(
-                part.pictures, part.present, None if barred is None else ~torch.tensor(barred[some])
-            )
-        prints = [list(map(fingerprint, sample)) for sample in part.pictures.numpy()]
-        return [*(tensor.numpy() for tensor in seen), part.digests, np.where(part.present, prints, -1), some]
-
-    parts, done = [], 0
-    for part in in_order(work, dataset, rows):
-        parts.append(part)
-        done += len(part[0])
-        progress.report("Predicting", done / len(rows))
-    *columns, order = map(np.concatenate, zip(*parts, strict=True))
-    *outputs, digests, prints = (column[np.argsort(order)] for column in columns)
-    return Measurement(*outputs), digests, prints
 
 
 def filled(seen: Prediction, run: Run) -> Prediction:

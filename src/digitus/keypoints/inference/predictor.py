@@ -57,12 +57,16 @@ class Model:
 class InTorch:
     """Runs a pipeline as it is."""
 
+    aimable = False  # a tracker runs only regressors this way
+
     def __init__(self, run: Run) -> None:
         self.pipeline, self.about = run.pipeline, describe(run)
         fold(self.pipeline)
 
     @torch.inference_mode()
-    def measure(self, samples: Sequence[Sample], barred: np.ndarray | None = None) -> Measurement:
+    def measure(
+        self, samples: Sequence[Sample], barred: np.ndarray | None = None, aim: np.ndarray | None = None
+    ) -> Measurement:
         frames = [
             [Frame(one.get((name, "rgb")), one.get((name, "depth"))) for name in self.about.cameras] for one in samples
         ]

@@ -34,9 +34,15 @@ class Measurer(Protocol):
     """A model, whether onnxruntime or torch runs it."""
 
     about: Description
+    aimable: bool  # whether an aim makes any difference to it
 
-    def measure(self, samples: Sequence[Sample], barred: np.ndarray | None = None) -> Measurement:
-        """Return a batch. The cameras that are `barred` (V,) give their planes, but are not used."""
+    def measure(
+        self, samples: Sequence[Sample], barred: np.ndarray | None = None, aim: np.ndarray | None = None
+    ) -> Measurement:
+        """Return a batch. The cameras that are `barred` (V,) give their planes, but are not used.
+
+        An aimable model looks closely at `aim` (K, 3), and searches for the keypoints that are NaN there.
+        """
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,13 @@ from digitus.keypoints.runtime.prediction import Measurement
 
 LAYOUT = 2  # of the inputs, outputs and metadata
 OUTPUTS = Measurement._fields[:3]  # that the file declares. Its `extension` declares the others,
-GIVEN, BARRED = SWITCHES = "cameras/given", "cameras/barred"  # and these inputs
+GIVEN, BARRED, AIM, AIMED = "cameras/given", "cameras/barred", "keypoints/aim", "keypoints/aimed"  # and these inputs
+
+
+def default_hints(cameras: int, keypoints: int) -> dict[str, np.ndarray]:
+    """Return the optional inputs as they are when a program gives none."""
+    no_camera, nowhere = np.zeros(cameras, bool), np.zeros((keypoints, 3), np.float32)
+    return {GIVEN: no_camera, BARRED: no_camera, AIM: nowhere, AIMED: np.zeros(keypoints, bool)}
 
 
 class Session:
@@ -29,6 +35,7 @@ class Session:
         self.extended = "extension" in metadata
         content += base64.b64decode(metadata.get("extension", ""))  # protobuf merges messages that are joined
         self.session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        self.aimable = AIM in {given.name for given in self.session.get_overridable_initializers()}
         self.inputs: list[tuple[str, list[tuple[str, str]], list[int]]] = []  # the name, frames and shape of each
         stated = json.loads(metadata["inputs"])
         shapes: Shapes = {}
@@ -39,15 +46,20 @@ class Session:
             shapes |= dict.fromkeys(keys, tuple(given.shape[2 if given.name == kind else 1 :]))
         self.about = Description.from_metadata(metadata, shapes)
 
-    def measure(self, samples: Sequence[Sample], barred: np.ndarray | None = None) -> Measurement:
-        return Measurement.stack(self.measure_one(sample, barred) for sample in samples)
+    def measure(
+        self, samples: Sequence[Sample], barred: np.ndarray | None = None, aim: np.ndarray | None = None
+    ) -> Measurement:
+        return Measurement.stack(self.measure_one(sample, barred, aim) for sample in samples)
 
-    def measure_one(self, sample: Sample, barred: np.ndarray | None) -> Measurement:
+    def measure_one(self, sample: Sample, barred: np.ndarray | None, aim: np.ndarray | None) -> Measurement:
         about = self.about
         given = np.array([frame is not None for frame in leading_frames(sample, about)])
         barred = np.zeros_like(given) if barred is None else barred
         if self.extended:
             feed = self.feed(sample) | {GIVEN: given, BARRED: barred}
+            if aim is not None and self.aimable:
+                known = np.isfinite(aim).all(-1)
+                feed |= {AIM: np.where(known[:, None], aim, 0).astype(np.float32), AIMED: known}
             seen = Measurement(*self.session.run(Measurement._fields, feed)).row(0)
         else:
             allowed = {key: frame for key, frame in sample.items() if not barred[about.cameras.index(key[0])]}

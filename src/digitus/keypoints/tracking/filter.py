@@ -1,8 +1,11 @@
 """A Kalman filter for each keypoint, which tunes itself to the motion: an interacting multiple model (IMM) filter.
 
-Every model takes the jerk to be white noise, each of another strength. A network's error partly persists from frame
-to frame, so that part is in the state too, and a point that stands still does not become ever more certain. The state
-is a position, a velocity, an acceleration, and that error in sigmas. Shapes: M models, K keypoints.
+In every model, white noise in the jerk drives a velocity that swings and dies away, each at another pace. Most of a
+network's error persists from frame to frame, so that part is in the state too, and a point that stands still does not
+become ever more certain. The state is a position, a velocity, an acceleration, and that error in sigmas.
+
+The health checks widen sigma for what may be wrong, and often nothing is. So a doubtful measurement is tried both as it
+is stated and as a sound one. Shapes: M models, H such hypotheses, K keypoints.
 """
 
 from collections.abc import Iterator
@@ -19,11 +22,12 @@ EYE = np.eye(3)
 @dataclass(frozen=True)
 class FilterConfig:
     bandwidths: tuple[float, ...] = (0.7, 1.5, 3, 5, 8, 13, 25, 70)  # of each model's motion, in radians a second
-    switches: float = 2.0  # a second, from one model to a neighbour,
-    leaps: float = 1e-4  # and to any
-    persistent: float = 0.5  # the share of a measurement's variance that lasts,
+    switches: float = 3.0  # a second, from one model to a neighbour,
+    leaps: float = 3e-3  # and to any
+    persistent: float = 0.7  # the share of a measurement's variance that lasts,
     persistence: float = 0.3  # and for how many seconds
     tail: float = 4.0  # the degrees of freedom of the rest, which follows Student's distribution
+    needless_doubt: float = 0.5  # the chance that a measurement which is not ok is in fact as good as one that is
     longest_gap: float = 1.0  # in seconds without a measurement, after which a point is lost
     surprise: float = 2.0  # sigma is widened until the measurement lies within this many
     smoothed_surprise: float = 1.3  # less, since smoothing blurs a jump into the samples before it
@@ -46,9 +50,15 @@ class Track(NamedTuple):
 
 
 class Filter:
-    def __init__(self, keypoints: int, spread: float, config: FilterConfig = FILTER) -> None:
-        """`spread` is how far the keypoints usually are from their means, which sets the scale of their motion."""
+    def __init__(
+        self, keypoints: int, spread: float, max_sigma: np.ndarray | float = np.inf, config: FilterConfig = FILTER
+    ) -> None:
+        """`spread` is how far the keypoints usually are from their means, which sets the scale of their motion.
+
+        `max_sigma` (K,) is the most that a measurement has when nothing is in doubt.
+        """
         self.spread, self.config, count = spread, config, len(config.bandwidths)
+        self.max_sigma = np.broadcast_to(max_sigma, keypoints) / spread
         self.bandwidths = np.array(config.bandwidths, float)
         self.means, self.covariances = np.zeros((keypoints, count, 12)), np.tile(np.eye(12), (keypoints, count, 1, 1))
         self.odds = np.full((keypoints, count), 1 / count)
@@ -57,6 +67,9 @@ class Filter:
     def step(self, seconds: float, points: np.ndarray, covariance: np.ndarray) -> Track:
         """Move on in time, and take in points (K, 3), of which those that were not measured are NaN."""
         self.predict(seconds)
+        return self.take(points, covariance)
+
+    def take(self, points: np.ndarray, covariance: np.ndarray) -> Track:
         self.correct(points, covariance)
         return self.track(self.state(), points, covariance)
 
@@ -66,21 +79,23 @@ class Filter:
         arriving = self.odds[:, None] * switching(len(self.bandwidths), seconds, self.config)  # (K, to, from)
         self.odds = arriving.sum(-1)
         means, covariances = mixed(arriving / self.odds[..., None], self.means, self.covariances)
-        transition, jerk, drift = dynamics(seconds, self.config)
-        self.means = means @ transition.T
-        self.covariances = transition @ covariances @ transition.T + self.bandwidths[:, None, None] ** 5 * jerk + drift
+        transitions, noises = dynamics(seconds, self.config)
+        self.means, self.covariances = (
+            np.matvec(transitions, means),
+            transitions @ covariances @ transitions.mT + noises,
+        )
 
     def correct(self, points: np.ndarray, covariance: np.ndarray) -> None:
         measured = np.isfinite(points).all(-1)
         if not measured.any():
             return
-        places, root = points[measured] / self.spread, square_root(covariance[measured].astype(float)) / self.spread
-        fresh = self.unseen[measured] > self.config.longest_gap
-        rows, self.unseen[measured] = np.flatnonzero(measured), 0
+        rows, fresh = np.flatnonzero(measured), self.unseen[measured] > self.config.longest_gap
+        places, self.unseen[rows] = points[rows] / self.spread, 0
+        roots = square_roots(covariance[rows].astype(float) / self.spread**2, self.max_sigma[rows])
         if fresh.any():
-            self.begin(rows[fresh], places[fresh], root[fresh])
+            self.begin(rows[fresh], places[fresh], roots[fresh, 0])
         if not fresh.all():
-            self.update(rows[~fresh], places[~fresh], root[~fresh])
+            self.update(rows[~fresh], places[~fresh], roots[~fresh])
 
     def begin(self, rows: np.ndarray, places: np.ndarray, root: np.ndarray) -> None:
         covariances = np.zeros((len(rows), *self.covariances.shape[1:]))
@@ -92,20 +107,25 @@ class Filter:
         self.means[rows], self.covariances[rows], self.odds[rows] = 0, covariances, 1 / len(self.bandwidths)
         self.means[rows, :, POSITION] = places[:, None]
 
-    def update(self, rows: np.ndarray, places: np.ndarray, root: np.ndarray) -> None:
-        means, covariances, tail = self.means[rows], self.covariances[rows], self.config.tail
-        observing = np.zeros((len(rows), 1, 3, 12))
-        observing[..., POSITION], observing[..., ERROR] = EYE, np.sqrt(self.config.persistent) * root[:, None]
-        noise = (1 - self.config.persistent) * (root @ root)[:, None]
-        innovation, shared = places[:, None] - np.matvec(observing, means), observing @ covariances
+    def update(self, rows: np.ndarray, places: np.ndarray, roots: np.ndarray) -> None:
+        """Update every model under each of H roots (K, H, 3, 3), and weigh the results by how well they fit."""
+        means, covariances, tail = self.means[rows, None], self.covariances[rows, None], self.config.tail
+        observing = np.zeros((*roots.shape[:2], 1, 3, 12))
+        observing[..., POSITION], observing[..., ERROR] = EYE, np.sqrt(self.config.persistent) * roots[:, :, None]
+        noise = (1 - self.config.persistent) * (roots @ roots)[:, :, None]
+        innovation, shared = places[:, None, None] - np.matvec(observing, means), observing @ covariances
         expected = shared @ observing.mT
         miss = np.vecdot(innovation, np.linalg.solve(expected + noise, innovation[..., None])[..., 0])
         log_likelihood = -0.5 * np.linalg.slogdet(expected + noise)[1] - (tail + 3) / 2 * np.log1p(miss / tail)
         doubt = np.maximum((tail + miss) / (tail + 3), 1)[..., None, None]  # a measurement that is far off counts less
         gain = np.linalg.solve(expected + doubt * noise, shared).mT
-        covariances = covariances - gain @ shared
-        self.means[rows], self.covariances[rows] = means + np.matvec(gain, innovation), symmetric(covariances)
-        odds = self.odds[rows] * np.exp(log_likelihood - log_likelihood.max(1, keepdims=True))
+        means, covariances = means + np.matvec(gain, innovation), covariances - gain @ shared
+        chances = np.array([1 - self.config.needless_doubt, self.config.needless_doubt])[: roots.shape[1], None]
+        fits = chances * np.exp(log_likelihood - log_likelihood.max((1, 2), keepdims=True)) + 1e-100  # (K, H, M)
+        shares = fits / fits.sum(1, keepdims=True)
+        means, covariances = mixed(shares.mT[:, :, None], means.swapaxes(1, 2), covariances.swapaxes(1, 2))
+        self.means[rows], self.covariances[rows] = means[:, :, 0], symmetric(covariances[:, :, 0])
+        odds = self.odds[rows] * fits.sum(1)
         self.odds[rows] = odds / odds.sum(1, keepdims=True)
 
     def state(self) -> State:
@@ -113,24 +133,33 @@ class Filter:
         mean[self.unseen > self.config.longest_gap] = np.nan
         return State(mean, covariance)
 
+    def expected(self) -> Track:
+        return self.read(self.state())
+
+    def read(self, state: State) -> Track:
+        places, covariance = state.mean[..., POSITION], state.covariance[..., POSITION, POSITION]
+        return Track(places * self.spread, state.mean[..., VELOCITY] * self.spread, covariance * self.spread**2)
+
     def track(self, state: State, points: np.ndarray, covariance: np.ndarray) -> Track:
         """Read a state. Where it contradicts the measured points, either may be right, and sigma allows for both."""
-        places, own = state.mean[..., POSITION] * self.spread, state.covariance[..., POSITION, POSITION]
-        own, gap = own * self.spread**2, np.nan_to_num(points - places)
+        places, velocity, own = self.read(state)
+        gap = np.nan_to_num(points - places)
         both = own + np.where(gap.any(-1)[..., None, None], covariance, self.spread**2 * EYE)
         miss = np.vecdot(gap, np.linalg.solve(both, gap[..., None])[..., 0])
         limit = self.config.surprise**2
         share = 1 / limit - 1 / np.maximum(miss, limit)
         widened = own + share[..., None, None] * gap[..., None] * gap[..., None, :]
-        return Track(places, state.mean[..., VELOCITY] * self.spread, widened + 0 * places[..., None])
+        return Track(places, velocity, widened + 0 * places[..., None])
 
 
-def smooth(times: np.ndarray, points: np.ndarray, covariance: np.ndarray, spread: float) -> Track:
+def smooth(
+    times: np.ndarray, points: np.ndarray, covariance: np.ndarray, spread: float, max_sigma: np.ndarray | float = np.inf
+) -> Track:
     """Filter one recording's points (N, K, 3) in both directions, and join the two. `times` must not fall."""
 
     def states(direction: int, with_own_sample: bool) -> Iterator[State]:
         kalman, steps = (
-            Filter(points.shape[1], spread),
+            Filter(points.shape[1], spread, max_sigma),
             np.abs(np.diff(times[::direction], prepend=times[::direction][0])),
         )
         for seconds, some, uncertainty in zip(steps, points[::direction], covariance[::direction], strict=True):
@@ -139,7 +168,7 @@ def smooth(times: np.ndarray, points: np.ndarray, covariance: np.ndarray, spread
             kalman.correct(some, uncertainty)
             yield before or kalman.state()
 
-    reader = Filter(points.shape[1], spread, replace(FILTER, surprise=FILTER.smoothed_surprise))
+    reader = Filter(points.shape[1], spread, max_sigma, replace(FILTER, surprise=FILTER.smoothed_surprise))
     later = list(states(-1, with_own_sample=False))
     tracks = [
         reader.track(joined(past, later.pop()), some, uncertainty)
@@ -163,10 +192,10 @@ def joined(past: State, future: State) -> State:
 
 
 def mixed(shares: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the means and covariances of L mixtures (K, L, M) of the models' Gaussians."""
+    """Return the means and covariances of L mixtures (..., L, M) of M Gaussians."""
     mean = shares @ means
-    apart = means[:, None] - mean[:, :, None]
-    within = (shares @ covariances.reshape(*means.shape[:2], -1)).reshape(*mean.shape, -1)
+    apart = means[..., None, :, :] - mean[..., None, :]
+    within = (shares @ covariances.reshape(*means.shape[:-1], -1)).reshape(*mean.shape, -1)
     return mean, within + (shares[..., None] * apart).mT @ apart
 
 
@@ -177,20 +206,31 @@ def switching(count: int, seconds: float, config: FilterConfig) -> np.ndarray:
     return np.asarray(chances + np.diag(1 - chances.sum(1)))
 
 
-def dynamics(seconds: float, config: FilterConfig) -> tuple[np.ndarray, ...]:
-    """Return a step's transition (12, 12), and the covariances that a jerk of 1 and the error's drift add."""
-    t, kept = seconds, np.exp(-seconds / config.persistence)
-    parts = np.zeros((3, 4, 4))
-    parts[0] = [1, t, t * t / 2, 0], [0, 1, t, 0], [0, 0, 1, 0], [0, 0, 0, kept]
-    parts[1, :3, :3] = [t**5 / 20, t**4 / 8, t**3 / 6], [t**4 / 8, t**3 / 3, t**2 / 2], [t**3 / 6, t**2 / 2, t]
-    parts[2, 3, 3] = 1 - kept**2
-    return tuple((parts[:, :, None, :, None] * EYE[:, None]).reshape(3, 12, 12))
+def dynamics(seconds: float, config: FilterConfig) -> tuple[np.ndarray, np.ndarray]:
+    """Return each model's transition over a step (M, 12, 12), and the covariance that the step adds."""
+    t, kept, bandwidths = seconds, np.exp(-seconds / config.persistence), np.array(config.bandwidths)
+    half_step = np.zeros((len(bandwidths), 3, 3))
+    half_step[:, 0, 1] = half_step[:, 1, 2] = t / 2
+    half_step[:, 2, 1], half_step[:, 2, 2] = -(bandwidths**2) * t / 2, -bandwidths * t / 2
+    jerk = np.array([[t**5 / 20, t**4 / 8, t**3 / 6], [t**4 / 8, t**3 / 3, t**2 / 2], [t**3 / 6, t**2 / 2, t]])
+    parts = np.zeros((2, len(bandwidths), 4, 4))
+    parts[0, :, :3, :3] = np.linalg.solve(EYE - half_step, EYE + half_step)  # the trapezoidal rule, which is stable
+    parts[1, :, :3, :3] = bandwidths[:, None, None] ** 5 * jerk
+    parts[0, :, 3, 3], parts[1, :, 3, 3] = kept, 1 - kept**2
+    transitions, noises = (parts[..., None, :, None] * EYE[:, None]).reshape(2, -1, 12, 12)
+    return transitions, noises
 
 
-def square_root(covariance: np.ndarray) -> np.ndarray:
-    """Return the symmetric root, which turns as little as the covariance does. No axis is left wholly certain."""
+def square_roots(covariance: np.ndarray, max_sigma: np.ndarray) -> np.ndarray:
+    """Return the roots (K, H, 3, 3) of covariances as they are, and if any is beyond `max_sigma` (K,), also within it.
+
+    They are symmetric, so they turn as little as the covariance does. No axis is left wholly certain.
+    """
     variances, axes = np.linalg.eigh(covariance)
-    return np.asarray(axes * np.sqrt(variances.clip(1e-6 * variances[..., -1:]))[..., None, :] @ axes.mT)
+    sigmas = np.sqrt(variances.clip(1e-6 * variances[..., -1:]))[:, None]
+    if (sigmas > (limits := max_sigma[:, None, None])).any():
+        sigmas = np.concatenate([sigmas, np.minimum(sigmas, limits)], 1)
+    return np.asarray(axes[:, None] * sigmas[..., None, :] @ axes[:, None].mT)
 
 
 def symmetric(matrices: np.ndarray) -> np.ndarray:

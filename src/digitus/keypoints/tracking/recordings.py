@@ -1,19 +1,21 @@
 """`predict --smooth`: the tracker's work on a whole data set, with the later frames to help."""
 
 import logging
+from collections.abc import Iterator
 
 import numpy as np
+import torch
 
 from digitus import progress
-from digitus.keypoints.inference.batch import measure_rows, warn_of_faults
-from digitus.keypoints.inference.description import describe
-from digitus.keypoints.io.dataset import Dataset
+from digitus.keypoints.inference.batch import require_known_cameras, warn_of_faults
+from digitus.keypoints.io.dataset import Dataset, match_names
 from digitus.keypoints.preprocess.timeline import timeline
 from digitus.keypoints.runs.folder import Run
+from digitus.keypoints.runtime.description import Description
+from digitus.keypoints.runtime.frames import samples_of
 from digitus.keypoints.runtime.prediction import Measurement, Prediction
 from digitus.keypoints.tracking.filter import Track, smooth
-from digitus.keypoints.tracking.tracker import Tracked, measured_points
-from digitus.keypoints.tracking.watch import Watch
+from digitus.keypoints.tracking.tracker import Tracked, Tracker, measured_points
 
 USUAL_PERIOD = 1 / 30  # between rows that have no times
 
@@ -31,22 +33,33 @@ def takes_and_times(dataset: Dataset) -> tuple[list[np.ndarray], np.ndarray]:
     return takes, times
 
 
-def smoothed(run: Run, dataset: Dataset) -> Tracked:
-    """Measure every row, again without the cameras that a tracker would have left out, and smooth each take."""
-    about, (takes, times) = describe(run), takes_and_times(dataset)
-    seen, _, prints = measure_rows(run, dataset, np.arange(len(dataset)))
-    barred, found = np.zeros_like(seen.used), np.zeros_like(seen.faults)
+def followed(
+    tracker: Tracker, dataset: Dataset, takes: list[np.ndarray], times: np.ndarray
+) -> Iterator[tuple[int, Tracked, Measurement]]:
+    """Yield each row, take by take, with what a tracker and its model make of it."""
+    places = match_names(tracker.cameras, dataset.cameras, "camera", dataset.source)
     for rows in takes:
-        watch = Watch(about)
-        for row in rows:
-            barred[row] = watch.bar(times[row], prints[row])
-            found[row] = watch.judge(seen.row(row), prints[row] >= 0) & ~seen.faults[row]
-    if len(again := np.flatnonzero(barred.any(1))):
-        for array, part in zip(seen, measure_rows(run, dataset, again, barred)[0], strict=True):
-            array[again] = part
-    seen = seen._replace(faults=seen.faults | found)
+        tracker.reset()
+        for row in rows.tolist():
+            frames = dict(zip(tracker.cameras, dataset.read(row, [dataset.cameras[at] for at in places]), strict=True))
+            rgb, depth = ({name: frame[kind] for name, frame in frames.items()} for kind in (0, 1))
+            yield row, *tracker.follow(samples_of(rgb, depth, tracker.about)[0][0], float(times[row]))
+
+
+def smoothed(run: Run, dataset: Dataset) -> Tracked:
+    """Measure every row as a tracker does, and smooth each take."""
+    require_known_cameras(run, dataset)
+    tracker, (takes, times) = Tracker(run, threads=torch.get_num_threads()), takes_and_times(dataset)
+    by_row = {}
+    for row, _, seen in followed(tracker, dataset, takes, times):
+        by_row[row] = seen
+        progress.report("Predicting", len(by_row) / len(dataset))
+    return both_ways(Measurement.stack(by_row[row] for row in range(len(dataset))), takes, times, tracker.about)
+
+
+def both_ways(seen: Measurement, takes: list[np.ndarray], times: np.ndarray, about: Description) -> Tracked:
     warn_of_faults(seen, about)
-    track = smooth_takes(seen, takes, times, about.spread)
+    track = smooth_takes(seen, takes, times, about)
     lost = np.isnan(track.points[..., :1])  # these keep the single frame's guess, as the course's submission needs
     points, covariance = (
         np.where(lost, seen.points, track.points),
@@ -67,10 +80,10 @@ def unconfirmed(ok: np.ndarray, takes: list[np.ndarray], times: np.ndarray) -> n
     return seconds
 
 
-def smooth_takes(seen: Measurement, takes: list[np.ndarray], times: np.ndarray, spread: float) -> Track:
+def smooth_takes(seen: Measurement, takes: list[np.ndarray], times: np.ndarray, about: Description) -> Track:
     points, tracks = measured_points(seen), []
     for rows in takes:
-        tracks.append(smooth(times[rows], points[rows], seen.covariance[rows], spread))
+        tracks.append(smooth(times[rows], points[rows], seen.covariance[rows], about.spread, about.max_sigma))
         progress.report("Smoothing", len(tracks) / len(takes))
     places = np.concatenate(takes).argsort()
     return Track(*(np.concatenate(parts)[places] for parts in zip(*tracks, strict=True)))

@@ -94,17 +94,10 @@ def filmed(tracker: Tracker, sources: dict[str, str]) -> Iterator[Tracked]:
 
 def replayed(tracker: Tracker, data: Path) -> Iterator[Tracked]:
     try:
-        from digitus.keypoints.io.dataset import match_names
         from digitus.keypoints.io.layouts import open_dataset
-        from digitus.keypoints.tracking.recordings import takes_and_times
+        from digitus.keypoints.tracking.recordings import followed, takes_and_times
     except ModuleNotFoundError as error:
         raise InputError(f"--replay needs {error.name}. Install all of digitus, or give --camera.") from error
     dataset = open_dataset(data, "test", kept=tracker.about.robot)
-    names = [dataset.cameras[place] for place in match_names(tracker.cameras, dataset.cameras, "camera", data)]
-    takes, times = takes_and_times(dataset)
-    for rows in takes:
-        tracker.reset()
-        for row in rows:
-            frames = dict(zip(tracker.cameras, dataset.read(row, names), strict=True))
-            rgb, depth = ({name: frame[kind] for name, frame in frames.items()} for kind in (0, 1))
-            yield replace(tracker.update(rgb, depth, times[row]), id=dataset.ids[row])
+    for row, tracked, _ in followed(tracker, dataset, *takes_and_times(dataset)):
+        yield replace(tracker.announced(tracked), id=dataset.ids[row])

@@ -13,10 +13,11 @@ import numpy as np
 from digitus.errors import InputError
 from digitus.keypoints.runtime.description import Description
 from digitus.keypoints.runtime.faults import Fault, explain
-from digitus.keypoints.runtime.frames import fingerprint, leading_frames, samples_of
+from digitus.keypoints.runtime.frames import Sample, fingerprint, leading_frames, samples_of
 from digitus.keypoints.runtime.prediction import Measurement, Measurer, Prediction
 from digitus.keypoints.runtime.session import open_session
 from digitus.keypoints.tracking.filter import Filter, Track
+from digitus.keypoints.tracking.lock import aim_at, slipped
 from digitus.keypoints.tracking.watch import Watch
 
 if TYPE_CHECKING:
@@ -39,10 +40,15 @@ class Tracked(Prediction):
 
     @staticmethod
     def along(track: Track, seen: Measurement, about: Description, time: Any, unconfirmed: np.ndarray) -> Tracked:
-        """`unconfirmed` (K,) is the time to the nearest frame that was ok by itself: many doubtful ones make none."""
-        sigma = np.sqrt(track.covariance.diagonal(0, -2, -1))
-        ok = about.is_ok(sigma) & (unconfirmed <= LONGEST_UNCONFIRMED)
-        return Tracked(track.points, sigma, seen.used, seen.faults, ok, track.covariance, about, track.velocity, time)
+        """`unconfirmed` (K,) is the time to the nearest frame that was ok by itself: many doubtful ones make none.
+
+        A network's gross errors last, so sigma is never less than the frame's own. Only a brief doubt is ridden out.
+        """
+        confirmed, own = unconfirmed <= LONGEST_UNCONFIRMED, track.covariance.diagonal(0, -2, -1)
+        most = np.where(confirmed, about.max_sigma, np.inf)[..., None]
+        sigma = np.maximum(np.sqrt(own), np.where(seen.used.any(-1)[..., None, None], seen.sigma.clip(max=most), 0))
+        ok, covariance = about.is_ok(sigma) & confirmed, track.covariance + (sigma**2 - own)[..., None] * np.eye(3)
+        return Tracked(track.points, sigma, seen.used, seen.faults, ok, covariance, about, track.velocity, time)
 
     @property
     def messages(self) -> list[str]:
@@ -87,7 +93,8 @@ class Tracker:
 
     def reset(self) -> None:
         """Forget the frames so far, as between two recordings."""
-        self.filter, self.watch = Filter(len(self.keypoints), self.about.spread), Watch(self.about)
+        self.filter = Filter(len(self.keypoints), self.about.spread, self.model.about.max_sigma)
+        self.watch = Watch(self.about)
         self.time, self.confirmed = -math.inf, np.full(len(self.keypoints), -np.inf)
 
     def update(self, rgb: Any = None, depth: Any = None, time: float | None = None) -> Tracked:
@@ -100,15 +107,30 @@ class Tracker:
             raise InputError("The frames have a batch axis. Give a tracker one sample at a time.")
         if not math.isfinite(time := monotonic() if time is None else float(time)):
             raise InputError(f"The time is {time}. Give the seconds at which the frames were taken.")
+        return self.announced(self.follow(sample, time)[0])
+
+    def follow(self, sample: Sample, time: float) -> tuple[Tracked, Measurement]:
+        """Take in frames that have been checked. Also return what the model made of them."""
         if time < self.time:
             self.reset()
-        seconds, self.time = time - self.time, time
+        self.filter.predict(time - self.time)
+        self.time = time
         prints = np.array([fingerprint(frame) for frame in leading_frames(sample, self.about)])
-        seen = self.model.measure([sample], self.watch.bar(time, prints)).row(0)
+        aim = aim_at(self.filter.expected(), time - self.confirmed, self.about)
+        seen = self.look(sample, self.watch.bar(time, prints), aim)
         seen = seen._replace(faults=self.watch.judge(seen, prints >= 0))
-        track = self.filter.step(seconds, measured_points(seen), seen.covariance)
+        track = self.filter.take(measured_points(seen), seen.covariance)
         self.confirmed[Prediction.of(seen, self.about).ok] = time
-        tracked = Tracked.along(track, seen, self.about, time, time - self.confirmed)
+        return Tracked.along(track, seen, self.about, time, time - self.confirmed), seen
+
+    def look(self, sample: Sample, barred: np.ndarray, aim: np.ndarray) -> Measurement:
+        """Measure at the aim, and again with a search for any keypoint that has slipped from it."""
+        seen = self.model.measure([sample], barred, aim).row(0)
+        if not self.model.aimable or not (lost := slipped(aim, seen, self.about)).any():
+            return seen
+        return self.look(sample, barred, np.where(lost[:, None], np.nan, aim))
+
+    def announced(self, tracked: Tracked) -> Tracked:
         for message in tracked.messages:
             if message not in self.told:
                 self.told.add(message)

@@ -20,11 +20,12 @@ from torch import Tensor, nn
 from digitus.keypoints.inference.export.inputs import feed, inputs_of
 from digitus.keypoints.inference.export.tracing import trace
 from digitus.keypoints.io.dataset import Frame
+from digitus.keypoints.models.network import Aim
 from digitus.keypoints.models.pipeline import SMALL, Pipeline
 from digitus.keypoints.models.regressor import Regressor
 from digitus.keypoints.runtime.description import KINDS
 from digitus.keypoints.runtime.prediction import Measurement
-from digitus.keypoints.runtime.session import OUTPUTS, SWITCHES
+from digitus.keypoints.runtime.session import OUTPUTS, default_hints
 
 OPSET, IR_VERSION = 18, 10  # which onnxruntime 1.21 reads
 ROWS_APART = 16  # a frame is taken as dropped when these rows are all zeros
@@ -37,7 +38,7 @@ class OneSample(nn.Module):
         super().__init__()
         self.pipeline = pipeline
 
-    def forward(self, given: Tensor, barred: Tensor, *arrays: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, given: Tensor, barred: Tensor, aim: Tensor, aimed: Tensor, *arrays: Tensor) -> tuple[Tensor, ...]:
         preprocessor, views = self.pipeline.preprocessor, self.pipeline.config.views
         inputs = dict(zip(inputs_of(views), arrays, strict=True))
         frames = {(one.kind, one.places): array if one.stacked else array[None] for one, array in inputs.items()}
@@ -48,7 +49,7 @@ class OneSample(nn.Module):
         present = given | torch.cat(lit)
         present = present | ~present.any()  # all black may as well be covered lenses, which the health checks answer
         pictures = preprocessor.of_stack(rgb[0], depth[0]) if len(groups) == 1 else preprocessor(rgb, depth)
-        answer = self.pipeline.predict(pictures, present[None], ~barred[None])
+        answer = self.pipeline.predict(pictures, present[None], ~barred[None], Aim(aim, aimed))
         return tuple(getattr(answer, name)[0] for name in Measurement._fields)
 
 
@@ -60,9 +61,9 @@ def is_foreign(pipeline: Pipeline) -> bool:
 def convert(pipeline: Pipeline) -> onnx.ModelProto:
     views = pipeline.config.views
     blank = feed(views, [[Frame(None, None)] * len(views)])
-    switches = torch.zeros(len(views), dtype=torch.bool), torch.zeros(len(views), dtype=torch.bool)
+    hints = default_hints(len(views), len(pipeline.config.keypoints))
     with torch.inference_mode(False):
-        example = tuple(one.clone() for one in (*switches, *(torch.from_numpy(a[0]).float() for a in blank.values())))
+        example = (*map(torch.tensor, hints.values()), *(torch.tensor(one[0]).float() for one in blank.values()))
     if is_foreign(pipeline):
         with quietly(), torch.no_grad():
             program = torch.onnx.export(OneSample(pipeline).eval(), example, opset_version=OPSET, verbose=False)
@@ -70,14 +71,14 @@ def convert(pipeline: Pipeline) -> onnx.ModelProto:
         graph = program.model_proto.graph
     else:
         graph = trace(OneSample(pipeline).eval(), example)
-    return over_batch(graph, {name: array.dtype for name, array in blank.items()}, len(views))
+    return over_batch(graph, {name: array.dtype for name, array in blank.items()}, hints)
 
 
-def over_batch(graph: onnx.GraphProto, types: dict[str, np.dtype], views: int) -> onnx.ModelProto:
+def over_batch(graph: onnx.GraphProto, types: dict[str, np.dtype], hints: dict[str, np.ndarray]) -> onnx.ModelProto:
     """Return a model that takes inputs of these names and types, and runs the graph on each sample of a batch.
 
-    Programs unpack the model's three outputs, so it declares no more. The others, and the switches, are declared by
-    its `extension`, which is a second model that a tracker appends to it.
+    Programs unpack the model's three outputs, so it declares no more. The others, and the inputs that have the
+    defaults `hints`, are declared by its `extension`, which is a second model that a tracker appends to it.
     """
 
     def batched(name: str, value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
@@ -89,7 +90,10 @@ def over_batch(graph: onnx.GraphProto, types: dict[str, np.dtype], views: int) -
     body = onnx.compose.add_prefix_graph(graph, "sample/")  # no table's column can clash with these names
     for part in (body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer):
         part.ClearField("metadata_props")  # stack traces, with this machine's paths
-    nodes = [helper.make_node("Identity", [name], [body.input.pop(0).name]) for name in SWITCHES] + list(body.node)
+    inner = {name: body.input.pop(0).name for name in hints}
+    read = {name for graph in graphs_in(body) for node in graph.node for name in node.input}
+    hints = {name: array for name, array in hints.items() if inner[name] in read}  # not every network takes an aim
+    nodes = [helper.make_node("Identity", [name], [inner[name]]) for name in hints] + list(body.node)
     body.ClearField("node")
     body.node.extend(nodes)
     inputs = list(map(batched, types, body.input, strict=True))
@@ -100,13 +104,19 @@ def over_batch(graph: onnx.GraphProto, types: dict[str, np.dtype], views: int) -
     casts = [helper.make_node("Cast", [name], [cast], to=onnx.TensorProto.FLOAT) for name, cast in floats.items()]
     scanned = [floats.get(name, name) for name in types]
     scan = helper.make_node("Scan", scanned, Measurement._fields, body=body, num_scan_inputs=len(scanned))
-    off = [numpy_helper.from_array(np.zeros(views, bool), name) for name in SWITCHES]
-    whole = helper.make_graph([*casts, scan], "digitus", inputs, outputs[: len(OUTPUTS)], off)
+    defaults = [numpy_helper.from_array(array, name) for name, array in hints.items()]
+    whole = helper.make_graph([*casts, scan], "digitus", inputs, outputs[: len(OUTPUTS)], defaults)
     model = helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
-    switches = [helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, [views]) for name in SWITCHES]
-    extension = onnx.ModelProto(graph=onnx.GraphProto(input=switches, output=outputs[len(OUTPUTS) :]))
+    optional = [helper.make_tensor_value_info(one.name, one.data_type, one.dims) for one in defaults]
+    extension = onnx.ModelProto(graph=onnx.GraphProto(input=optional, output=outputs[len(OUTPUTS) :]))
     model.metadata_props.add(key="extension", value=base64.b64encode(extension.SerializeToString()).decode())
     return model
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for attribute in (attribute for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
+        yield from graphs_in(attribute.g)
 
 
 @contextmanager
