@@ -163,7 +163,7 @@ class Pipeline(nn.Module):
         """Carry on from the preprocessor's pictures. A view that is not `allowed` is checked, and never used."""
         inspection = self.picture_checks(pictures, self.stabiliser)
         sound = present & ~self.picture_checks.fatal(inspection.faults)
-        aim = aim and Aim((aim.points - self.centre) / self.scale, aim.known)
+        aim = aim and self.usable(aim)
         evidence = self.network.observe(inspection.pictures, inspection.motion, sound, aim)
         judgement = self.evidence_checks(evidence, sound, inspection, allowed)
         strange = judgement.strange | has(inspection.faults, Fault.STRANGE)
@@ -188,6 +188,12 @@ class Pipeline(nn.Module):
         points = points * self.scale + self.centre + empty
         planes = self.planes_of(evidence, sound & ~strange)
         return PipelineOutput(points, sigma * self.scale + empty, used, faults, covariance, planes)
+
+    def usable(self, aim: Aim) -> Aim:
+        """Scale an aim, and withdraw it from keypoints that clash, since both would go on following the same one."""
+        points = (aim.points - self.centre) / self.scale
+        clashing = ((points[:, None] - points).square().sum(-1) < self.least_apart.square()) & aim.known
+        return Aim(points, aim.known & ~clashing.any(-1))
 
     def crowding(self, points: Tensor) -> Tensor:
         """Return the least sigma (B, K, 3) of points that are nearer to another than they ever were in training."""

@@ -276,7 +276,7 @@ class PatchRefiner(nn.Module):
     def forward(
         self, images: Tensor, context: Tensor, to_window: Tensor, depth: Tensor, rig: Rig, chosen: Chosen
     ) -> tuple[Observations, Tensor]:
-        """Return observations and features (B, V, K, C) for patches that `place_patches` placed, and that lie at `depth`."""
+        """Return observations and features (B, V, K, C) for patches from `place_patches`, which lie at `depth`."""
         who = self.who[:, chosen]
         seen = self.mix(self.body(images).permute(0, 2, 3, 1).flatten(1)).view(-1, *who.shape)
         with full_precision(images):
