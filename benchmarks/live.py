@@ -1,10 +1,11 @@
 """Time the live loop, from raw frames to points, beside its peers.
 
-    python benchmarks/live.py RUN DATA [--video RUN] [--calls 100000]
+    python benchmarks/live.py RUN DATA [--video RUN DATA] [--calls 100000]
 
-RUN was trained on DATA, a rig of the course's size. The peer of a call is the baseline's ResNet-50 in eager PyTorch,
-and that of `digitus predict` is reading the files. --video takes a run of rigs/video.json, whose two 424×240 cameras
-are then fed at 848×480. --calls measures memory over that many updates of a tracker.
+RUN was trained on DATA. The peer of a call is the baseline's ResNet-50 in eager PyTorch, and that of `digitus predict`
+is reading the files. The tracker gets the test frames in order, so it aims if they are a recording. --video takes a run
+of rigs/video.json and its data, whose two 424×240 cameras are then fed at 848×480. --calls measures memory over that
+many updates of a tracker.
 Each result is printed as a line of JSON.
 """
 
@@ -29,12 +30,14 @@ from processes import DIGITUS, output_of
 import digitus
 from digitus.keypoints.inference.export.inputs import feed
 from digitus.keypoints.inference.predictor import Model
-from digitus.keypoints.io.dataset import Dataset
+from digitus.keypoints.io.dataset import Dataset, Frame
 from digitus.keypoints.io.layouts import open_dataset
 from digitus.keypoints.models.pipeline import Pipeline
+from digitus.keypoints.preprocess.timeline import timeline
 
 ROUNDS = 5  # the contestants take turns, so that all meet the machine in the same moods
-SAMPLES = 32
+SAMPLES = 120
+PAUSE = 2  # seconds between the last sample and the first again, which is no continuous motion
 
 Call = Callable[[int], object]  # takes the call's number
 
@@ -62,6 +65,10 @@ def resnet(channels: int, outputs: int) -> Call:
     return torch.inference_mode()(lambda _: model(images))
 
 
+def first_samples(dataset: Dataset, cameras: list[str]) -> list:
+    return [dataset.read(row, cameras) for row in timeline(dataset).order[:SAMPLES]]
+
+
 def as_arrays(samples: list) -> list:
     return [[np.stack([frame[kind] for frame in frames]) for kind in (0, 1)] for frames in samples]
 
@@ -73,7 +80,12 @@ def python_call(model: Model, samples: list) -> Call:
 
 def tracker_call(model: Model, samples: list, threads: int) -> Call:
     tracker, arrays, numbers = digitus.Tracker(model.run, threads=threads), as_arrays(samples), itertools.count()
-    return lambda _: tracker.update(*arrays[(number := next(numbers)) % len(arrays)], time=number / 30)
+
+    def update(_: int) -> object:
+        lap, place = divmod(number := next(numbers), len(arrays))
+        return tracker.update(*arrays[place], time=number / 30 + lap * PAUSE)
+
+    return update
 
 
 def onnx_call(model: Model, samples: list, folder: Path, threads: int) -> Call:
@@ -117,9 +129,12 @@ def doubled(run: Path) -> Model:
     return Model(replace(opened, pipeline=pipeline))
 
 
-def wide_cameras(run: Path, peer: Call, folder: Path) -> None:
+def wide_cameras(run: Path, data: Path, peer: Call, folder: Path) -> None:
     model = doubled(run)
-    samples = model.run.examples()
+    samples = [
+        [Frame(*(array.repeat(2, 0).repeat(2, 1) for array in frame[:2])) for frame in frames]
+        for frames in first_samples(open_dataset(data, "test"), model.cameras)
+    ]
     calls = {"ONNX": onnx_call(model, samples, folder, threads=1), "Tracker": tracker_call(model, samples, threads=1)}
     for name, call in calls.items():
         (median, slow), peer_ms = np.percentile(milliseconds(call, 500), [50, 99]), np.median(milliseconds(peer, 12))
@@ -152,15 +167,15 @@ def memory(call: Call, count: int) -> None:
     show("memory", calls=count, after_a_tenth_mb=held[0], most_mb=max(held), last_mb=held[-1])
 
 
-def measure(run: Path, data: Path, video: Path | None, calls: int, folder: Path) -> None:
+def measure(run: Path, data: Path, video: list[Path] | None, calls: int, folder: Path) -> None:
     model, dataset = digitus.load(run), open_dataset(data, "test")
-    samples = [dataset.read(row, model.cameras) for row in range(min(SAMPLES, len(dataset)))]
+    samples = first_samples(dataset, model.cameras)
     threads, peer = torch.get_num_threads(), resnet(4 * len(model.cameras), 3 * len(model.keypoints))
     python, onnx = python_call(model, samples), onnx_call(model, samples, folder, threads)
     tracker = tracker_call(model, samples, threads)
     race(peer, {"ONNX": (onnx, 25), "Python call": (python, 20), "Tracker": (tracker, 20)})
     if video:
-        wide_cameras(video, peer, folder)
+        wide_cameras(*video, peer, folder)
     show("digitus export", s=seconds([*DIGITUS, "export", run, "--out", folder / "model.onnx"]), target=9)
     command(run, data, dataset, folder)
     show("digitus --help", s=seconds([*DIGITUS, "--help"], count=5), target=0.3)
@@ -172,7 +187,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--video", type=Path)
+    parser.add_argument("--video", type=Path, nargs=2, metavar=("RUN", "DATA"))
     parser.add_argument("--calls", type=int, default=0)
     with tempfile.TemporaryDirectory() as scratch:
         measure(**vars(parser.parse_args()), folder=Path(scratch))

@@ -91,7 +91,7 @@ def main() -> None:
         "step": [clean, "--compile"],
         "scale": [clean],
         "faults": [run, clean, "--samples", 200, "--others", video, kitchen],
-        "live": [run, clean, "--video", video_run],
+        "live": [run, clean, "--video", video_run, video],
         "breadth": [run, clean, options.mnist],
     }.items():
         if not (kept := work / f"{script}.txt").exists():

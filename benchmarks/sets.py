@@ -121,5 +121,10 @@ def test_part(folder: Path) -> tuple[Dataset, np.ndarray]:
     return dataset, read_labels(aside, dataset.ids, dataset.keypoints)
 
 
+def confidently_wrong(ok: np.ndarray, error_mm: np.ndarray, sigma_mm: np.ndarray) -> np.ndarray:
+    """Tell which points are ok, and further off than both 5 mm and five sigma."""
+    return ok & (np.linalg.norm(error_mm, axis=-1) > np.maximum(5, 5 * sigma_mm.max(-1)))
+
+
 def rms(values: np.ndarray) -> float:
     return float(np.sqrt(np.nanmean(np.square(values))))

@@ -3,6 +3,8 @@
     python benchmarks/tracking.py RUN DATA
 
 The true velocity is the central difference of the labels. The lag is the delay that best explains the errors.
+A point is wrong if it is ok, and further off than both 5 mm and five sigma. The model sees each frame twice: alone,
+and aimed by the tracker, whose measurements are also those that are smoothed.
 """
 
 import argparse
@@ -10,42 +12,44 @@ import logging
 from pathlib import Path
 
 import numpy as np
-from sets import rms, test_part
+from sets import confidently_wrong, rms, test_part
 
 import digitus
 from digitus.keypoints.geometry.metrics import MILLIMETRES
 from digitus.keypoints.inference.batch import apply
-from digitus.keypoints.tracking.recordings import smoothed, takes_and_times
+from digitus.keypoints.runtime.prediction import Measurement
+from digitus.keypoints.tracking.recordings import both_ways, followed, takes_and_times
 
 
 def main(run: Path, data: Path) -> None:
     logging.getLogger("digitus").setLevel(logging.ERROR)
     opened, (dataset, labels) = digitus.load(run).run, test_part(data)
     (takes, times), millimetres = takes_and_times(dataset), MILLIMETRES[opened.label_unit]
-    single, both_ways = apply(opened, dataset)[0], smoothed(opened, dataset)
-    by_id = {seen.id: seen for seen in digitus.track(opened, replay=data)}
-    live = {
-        name: np.array([getattr(by_id[id], name) for id in dataset.ids])
-        for name in ("points", "sigma", "ok", "velocity")
-    }
+    single, tracker = apply(opened, dataset)[0], digitus.Tracker(opened)
+    _, tracked, measured = zip(*sorted(followed(tracker, dataset, takes, times), key=lambda step: step[0]), strict=True)
+    smoothed = both_ways(Measurement.stack(measured), takes, times, tracker.about)
+    live = {name: np.array([getattr(one, name) for one in tracked]) for name in ("points", "sigma", "ok", "velocity")}
     truth, differences = np.full((2, *labels.shape), np.nan)
     for rows in takes:
         truth[rows[1:]] = np.gradient(labels[rows], times[rows], axis=0)[1:]
         differences[rows[1:]] = np.diff(single.points[rows], axis=0) / np.diff(times[rows])[:, None, None]
-    methods = {"Single frames": vars(single) | {"velocity": differences}, "Tracker": live, "Smoothed": vars(both_ways)}
-    print("| Method | RMSE (mm) | Median distance | Velocity's RMSE (mm/s) | Lag (ms) | Within two sigma | ok |")
+    methods = {"Single frames": vars(single) | {"velocity": differences}, "Tracker": live, "Smoothed": vars(smoothed)}
+    print(
+        "| Method | RMSE (mm) | Median distance | Velocity's RMSE (mm/s) | Lag (ms) | Within two sigma | ok | Wrong |"
+    )
     for name, seen in methods.items():
         error = seen["points"] - labels
-        lag, median = -np.nansum(error * truth) / np.nansum(truth**2), np.nanmedian(np.linalg.norm(error, axis=-1))
+        lag, distance = -np.nansum(error * truth) / np.nansum(truth**2), np.linalg.norm(error, axis=-1)
+        wrong = confidently_wrong(seen["ok"], error * millimetres, seen["sigma"] * millimetres)
         print(
-            f"| {name} | {rms(error) * millimetres:.2f} | {median * millimetres:.2f} "
+            f"| {name} | {rms(error) * millimetres:.2f} | {np.nanmedian(distance) * millimetres:.2f} "
             f"| {rms(seen['velocity'] - truth) * millimetres:.1f} | {1000 * lag:.1f} "
-            f"| {np.mean(abs(error) < 2 * seen['sigma']):.1%} | {seen['ok'].mean():.1%} |"
+            f"| {np.mean(abs(error) < 2 * seen['sigma']):.1%} | {seen['ok'].mean():.1%} | {wrong.mean():.2%} |"
         )
-    if both_ways.posture and dataset.angles is not None:
-        errors = np.degrees(np.abs(both_ways.posture.angles - dataset.angles))
+    if smoothed.posture and dataset.angles is not None:
+        errors = np.degrees(np.abs(smoothed.posture.angles - dataset.angles))
         for joint, error, sigma in zip(
-            opened.robot.joints, errors.T, np.degrees(both_ways.posture.sigma).T, strict=True
+            opened.robot.joints, errors.T, np.degrees(smoothed.posture.sigma).T, strict=True
         ):
             print(f"{joint}: a median error of {np.nanmedian(error):.1f}°, with a sigma of {np.nanmedian(sigma):.1f}°")
 

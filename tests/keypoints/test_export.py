@@ -13,8 +13,11 @@ import digitus
 from digitus.keypoints.inference.export import ExportError
 from digitus.keypoints.inference.export.check import check
 from digitus.keypoints.inference.export.inputs import inputs_of
-from digitus.keypoints.inference.predictor import InTorch, Model
+from digitus.keypoints.inference.predictor import InTorch, Model, measurer_of
+from digitus.keypoints.models.network import Aim
 from digitus.keypoints.models.pipeline import Pipeline
+from digitus.keypoints.preprocess.preprocessor import gather
+from digitus.keypoints.runtime.frames import samples_of
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 
@@ -109,6 +112,23 @@ def test_the_file_meets_faulty_frames_as_the_python_call_does(session, model, fr
     seen = model.predict(rgb, depth)
     assert seen.faults.any(1).all()
     assert_same(session.run(None, {"rgb": rgb, "depth": depth}), seen)
+
+
+@pytest.mark.parametrize("folder", ["format-2/triangulator", "format-3/voter"])
+def test_the_graph_takes_an_aim_as_torch_does(folder):
+    stored = digitus.load(STORED.parent / folder).run
+    session, pipeline, frames = measurer_of(stored, 1), stored.pipeline, stored.examples()[0]
+    rgb, depth, present = gather(pipeline.config.views, [frames])
+    sample = samples_of([one.rgb for one in frames], [one.depth for one in frames], session.about)[0]
+    searched = session.measure(sample).points
+    aim = searched[0] + np.float32(0.004)
+    for known in ([True] * 4, [True, False, True, False]):
+        seen = session.measure(sample, aim=np.where(np.array(known)[:, None], aim, np.nan))
+        with torch.inference_mode():
+            given = Aim(torch.tensor(aim), torch.tensor(known))
+            assert_same(seen[:3], pipeline.predict(pipeline.preprocessor(rgb, depth), present, aim=given))
+        assert np.abs(seen.points - searched).max() > 1e-5
+    np.testing.assert_array_equal(session.measure(sample, aim=aim[[0, 0, 0, 0]]).points, searched)  # they all clash
 
 
 def test_the_check_notices_a_tenth_of_a_millimetre(onnx_file, run):

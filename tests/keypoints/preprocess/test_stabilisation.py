@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from torch.nn import functional as F
 
 from digitus.keypoints.geometry.warps import grid, project, unimodular
-from digitus.keypoints.preprocess.stabilisation import Stabiliser
+from digitus.keypoints.preprocess.stabilisation import Stabiliser, correlations
 
 WIDTH, HEIGHT = 160, 120
 SIZES = torch.tensor([[WIDTH, HEIGHT]]).float()
@@ -81,3 +81,11 @@ def test_motion_that_goes_with_the_labels_is_kept():
     pictures, _ = shoot(degrees)
     assert fitted(pictures).enabled.all()
     assert not fitted(pictures, labels=degrees[:, None]).enabled.any()
+
+
+@given(st.integers(0, 10**6), st.integers(1, 4))
+def test_the_search_for_a_shift_is_a_cross_correlation(seed, reach):
+    torch.manual_seed(seed)
+    textures, patterns = torch.randn(3, 2, 5, 7), torch.randn(2, 5, 7)
+    expected = F.conv2d(textures, patterns[:, None], padding=reach, groups=2)
+    torch.testing.assert_close(correlations(textures, patterns, reach), expected, atol=1e-4, rtol=0)

@@ -24,8 +24,8 @@ def recording(seed, count=90, sigmas=(0.001, 0.001, 0.001), pace=1.5):
     return times, truth, SPREAD * rates * np.cos(angles), measured, roots @ roots.mT
 
 
-def filtered(times, points, covariance, spread=SPREAD):
-    kalman = Filter(points.shape[1], spread)
+def filtered(times, points, covariance, spread=SPREAD, max_sigma=np.inf):
+    kalman = Filter(points.shape[1], spread, max_sigma)
     steps = zip(np.diff(times, prepend=-np.inf), points, covariance, strict=True)
     return Track(*map(np.stack, zip(*(kalman.step(*step) for step in steps), strict=True)))
 
@@ -86,6 +86,25 @@ def test_neither_an_outlier_nor_a_true_jump_leaves_a_sure_point_far_off(seed, si
         truth[rows, :, 0] += size
     for track in (filtered(times, points, covariance), smooth(times, points, covariance, SPREAD)):
         assert in_sigmas(track, truth).max() < 5 and np.abs(track.points - truth)[48:].max() < 0.005
+
+
+@few
+@given(SEEDS)
+def test_a_needless_doubt_costs_little_accuracy_and_still_widens_sigma(seed):
+    times, truth, _, points, covariance = recording(seed, 60, pace=4)
+    covariance[30:45] *= 50**2
+    wary, hopeful = (filtered(times, points, covariance, max_sigma=limit) for limit in (np.inf, 0.002))
+    assert rms((hopeful.points - truth)[30:45]) < min(0.003, 0.5 * rms((wary.points - truth)[30:45]))
+    assert (np.linalg.trace(hopeful.covariance)[30:45] >= np.linalg.trace(wary.covariance)[30:45]).all()
+
+
+@few
+@given(SEEDS, st.floats(0.001, 0.008))
+def test_doubtful_measurements_that_creep_away_leave_no_sure_point_far_off(seed, pace):
+    times, truth, _, points, covariance = recording(seed, 45)
+    points[30:, :, 0] += pace * np.arange(15)[:, None]
+    covariance[30:] *= 50**2
+    assert in_sigmas(filtered(times, points, covariance, max_sigma=0.002), truth).max() < 5
 
 
 def test_unrelated_poses_come_out_as_they_went_in():

@@ -74,6 +74,15 @@ def test_it_keeps_up_with_a_quick_hand_and_beats_the_differences_of_single_frame
     assert ok.mean() > 0.85 and not confidently_wrong(tracked, film[2]).any()
 
 
+def test_it_aims_while_it_can_and_a_cut_in_the_film_is_not_followed_blindly(onnx_file, film):
+    rows, tracker = np.r_[:8, 18:24, 2:8], digitus.Tracker(onnx_file)
+    with mock.patch.object(tracker.model, "measure", wraps=tracker.model.measure) as measure:
+        seen = follow(tracker, film[0][rows], film[1][rows])
+    aimed = [np.isfinite(call.args[2]).all() for call in measure.call_args_list]
+    assert not aimed[0] and all(aimed[3:8]) and aimed[-1] and len(aimed) > len(rows)
+    assert not confidently_wrong(seen, film[2][rows]).any() and seen.ok[[13, 19]].all()
+
+
 def test_a_run_folder_and_its_file_track_alike(tracked, run, film):
     np.testing.assert_array_equal(
         follow(digitus.Tracker(run.folder), film[0][:5], film[1][:5]).points, tracked.points[:5]

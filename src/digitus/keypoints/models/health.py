@@ -138,8 +138,11 @@ class PictureChecks(nn.Module):
         strange = novel | (shape[..., -1] < self.least_texture)
         faults = wrong_depth * int(Fault.DEPTH) + torch.where(strange, int(Fault.STRANGE), bgr * int(Fault.BGR))
         planes, spoilt = pictures.permute(0, 1, 4, 2, 3), bgr.any() | (gain != 1).any()
-        if exporting() or spoilt:
-            pictures = torch.where(spoilt, mended(planes, bgr, gain), planes).permute(0, 1, 3, 4, 2)
+        if exporting():  # a graph then mends only the samples that need it
+            planes = torch.where(spoilt, mended(planes, bgr, gain), planes)
+        elif spoilt:
+            planes = mended(planes, bgr, gain)
+        pictures = planes.permute(0, 1, 3, 4, 2)
         unfamiliar = (match < self.least_match) & (compared.colour_anchors < HEALTH.least_anchors)
         unplaced = unfamiliar & (compared.anchors < HEALTH.least_anchors)
         parallax = ((self.usual_match - match) / HEALTH.parallax).clamp(0, 1)

@@ -4,8 +4,9 @@ In every model, white noise in the jerk drives a velocity that swings and dies a
 network's error persists from frame to frame, so that part is in the state too, and a point that stands still does not
 become ever more certain. The state is a position, a velocity, an acceleration, and that error in sigmas.
 
-The health checks widen sigma for what may be wrong, and often nothing is. So a doubtful measurement is tried both as it
-is stated and as a sound one. Shapes: M models, H such hypotheses, K keypoints.
+The health checks widen sigma for what may be wrong, and often nothing is. So each keypoint is filtered twice. The
+*hopeful* filter tries a doubtful measurement both as it is stated and as a sound one, and gives the points. The *wary*
+one takes it as stated, and gives their sigma. Shapes: M models, H hypotheses, and K keypoints, which a state has twice.
 """
 
 from collections.abc import Iterator
@@ -22,8 +23,8 @@ EYE = np.eye(3)
 @dataclass(frozen=True)
 class FilterConfig:
     bandwidths: tuple[float, ...] = (0.7, 1.5, 3, 5, 8, 13, 25, 70)  # of each model's motion, in radians a second
-    switches: float = 3.0  # a second, from one model to a neighbour,
-    leaps: float = 3e-3  # and to any
+    switches: float = 6.0  # a second, from one model to a neighbour,
+    leaps: float = 1e-4  # and to any
     persistent: float = 0.7  # the share of a measurement's variance that lasts,
     persistence: float = 0.3  # and for how many seconds
     tail: float = 4.0  # the degrees of freedom of the rest, which follows Student's distribution
@@ -37,10 +38,10 @@ FILTER = FilterConfig()
 
 
 class State(NamedTuple):
-    """Lengths are over the keypoints' spread. A lost point is NaN."""
+    """The hopeful filter's keypoints, then the wary one's. Lengths are over their spread. A lost point is NaN."""
 
-    mean: np.ndarray  # (K, 12)
-    covariance: np.ndarray  # (K, 12, 12)
+    mean: np.ndarray  # (2 K, 12)
+    covariance: np.ndarray  # (2 K, 12, 12)
 
 
 class Track(NamedTuple):
@@ -58,11 +59,11 @@ class Filter:
         `max_sigma` (K,) is the most that a measurement has when nothing is in doubt.
         """
         self.spread, self.config, count = spread, config, len(config.bandwidths)
-        self.max_sigma = np.broadcast_to(max_sigma, keypoints) / spread
-        self.bandwidths = np.array(config.bandwidths, float)
-        self.means, self.covariances = np.zeros((keypoints, count, 12)), np.tile(np.eye(12), (keypoints, count, 1, 1))
-        self.odds = np.full((keypoints, count), 1 / count)
-        self.unseen = np.full(keypoints, np.inf)  # seconds since the last measurement
+        self.max_sigma = np.append(np.broadcast_to(max_sigma, keypoints) / spread, np.full(keypoints, np.inf))
+        self.bandwidths, rows = np.array(config.bandwidths, float), 2 * keypoints
+        self.means, self.covariances = np.zeros((rows, count, 12)), np.tile(np.eye(12), (rows, count, 1, 1))
+        self.odds = np.full((rows, count), 1 / count)
+        self.unseen = np.full(rows, np.inf)  # seconds since the last measurement
 
     def step(self, seconds: float, points: np.ndarray, covariance: np.ndarray) -> Track:
         """Move on in time, and take in points (K, 3), of which those that were not measured are NaN."""
@@ -86,6 +87,7 @@ class Filter:
         )
 
     def correct(self, points: np.ndarray, covariance: np.ndarray) -> None:
+        points, covariance = np.concatenate([points, points]), np.concatenate([covariance, covariance])
         measured = np.isfinite(points).all(-1)
         if not measured.any():
             return
@@ -133,22 +135,26 @@ class Filter:
         mean[self.unseen > self.config.longest_gap] = np.nan
         return State(mean, covariance)
 
-    def expected(self) -> Track:
-        return self.read(self.state())
+    def expected(self) -> np.ndarray:
+        return self.read(self.state())[0].points
 
-    def read(self, state: State) -> Track:
-        places, covariance = state.mean[..., POSITION], state.covariance[..., POSITION, POSITION]
-        return Track(places * self.spread, state.mean[..., VELOCITY] * self.spread, covariance * self.spread**2)
+    def read(self, state: State) -> tuple[Track, Track]:
+        """Return the hopeful track and the wary one."""
+        mean = state.mean.reshape(2, -1, 12) * self.spread
+        covariance = state.covariance[:, POSITION, POSITION].reshape(2, -1, 3, 3) * self.spread**2
+        hopeful, wary = map(Track, mean[..., POSITION], mean[..., VELOCITY], covariance, strict=True)
+        return hopeful, wary
 
     def track(self, state: State, points: np.ndarray, covariance: np.ndarray) -> Track:
         """Read a state. Where it contradicts the measured points, either may be right, and sigma allows for both."""
-        places, velocity, own = self.read(state)
+        (places, velocity, _), wary = self.read(state)
+        own = wary.covariance + outer(np.nan_to_num(places - wary.points)) / self.config.surprise**2
         gap = np.nan_to_num(points - places)
         both = own + np.where(gap.any(-1)[..., None, None], covariance, self.spread**2 * EYE)
         miss = np.vecdot(gap, np.linalg.solve(both, gap[..., None])[..., 0])
         limit = self.config.surprise**2
         share = 1 / limit - 1 / np.maximum(miss, limit)
-        widened = own + share[..., None, None] * gap[..., None] * gap[..., None, :]
+        widened = own + share[..., None, None] * outer(gap)
         return Track(places, velocity, widened + 0 * places[..., None])
 
 
@@ -231,6 +237,10 @@ def square_roots(covariance: np.ndarray, max_sigma: np.ndarray) -> np.ndarray:
     if (sigmas > (limits := max_sigma[:, None, None])).any():
         sigmas = np.concatenate([sigmas, np.minimum(sigmas, limits)], 1)
     return np.asarray(axes[:, None] * sigmas[..., None, :] @ axes[:, None].mT)
+
+
+def outer(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors[..., None] * vectors[..., None, :])
 
 
 def symmetric(matrices: np.ndarray) -> np.ndarray:

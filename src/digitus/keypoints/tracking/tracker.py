@@ -17,7 +17,7 @@ from digitus.keypoints.runtime.frames import Sample, fingerprint, leading_frames
 from digitus.keypoints.runtime.prediction import Measurement, Measurer, Prediction
 from digitus.keypoints.runtime.session import open_session
 from digitus.keypoints.tracking.filter import Filter, Track
-from digitus.keypoints.tracking.lock import aim_at, slipped
+from digitus.keypoints.tracking.lock import Lock
 from digitus.keypoints.tracking.watch import Watch
 
 if TYPE_CHECKING:
@@ -42,12 +42,12 @@ class Tracked(Prediction):
     def along(track: Track, seen: Measurement, about: Description, time: Any, unconfirmed: np.ndarray) -> Tracked:
         """`unconfirmed` (K,) is the time to the nearest frame that was ok by itself: many doubtful ones make none.
 
-        A network's gross errors last, so sigma is never less than the frame's own. Only a brief doubt is ridden out.
+        A network's gross errors last, so earlier frames never make a point surer than an ok frame makes it.
         """
-        confirmed, own = unconfirmed <= LONGEST_UNCONFIRMED, track.covariance.diagonal(0, -2, -1)
-        most = np.where(confirmed, about.max_sigma, np.inf)[..., None]
-        sigma = np.maximum(np.sqrt(own), np.where(seen.used.any(-1)[..., None, None], seen.sigma.clip(max=most), 0))
-        ok, covariance = about.is_ok(sigma) & confirmed, track.covariance + (sigma**2 - own)[..., None] * np.eye(3)
+        own, least = track.covariance.diagonal(0, -2, -1), seen.sigma.clip(max=about.max_sigma[:, None])
+        sigma = np.maximum(np.sqrt(own), np.where(seen.used.any(-1)[..., None, None], least, 0))
+        ok = about.is_ok(sigma) & (unconfirmed <= LONGEST_UNCONFIRMED)
+        covariance = track.covariance + (sigma**2 - own)[..., None] * np.eye(3)
         return Tracked(track.points, sigma, seen.used, seen.faults, ok, covariance, about, track.velocity, time)
 
     @property
@@ -94,7 +94,7 @@ class Tracker:
     def reset(self) -> None:
         """Forget the frames so far, as between two recordings."""
         self.filter = Filter(len(self.keypoints), self.about.spread, self.model.about.max_sigma)
-        self.watch = Watch(self.about)
+        self.watch, self.lock = Watch(self.about), Lock(self.about)
         self.time, self.confirmed = -math.inf, np.full(len(self.keypoints), -np.inf)
 
     def update(self, rgb: Any = None, depth: Any = None, time: float | None = None) -> Tracked:
@@ -116,8 +116,9 @@ class Tracker:
         self.filter.predict(time - self.time)
         self.time = time
         prints = np.array([fingerprint(frame) for frame in leading_frames(sample, self.about)])
-        aim = aim_at(self.filter.expected(), time - self.confirmed, self.about)
-        seen = self.look(sample, self.watch.bar(time, prints), aim)
+        expected = self.filter.expected()
+        seen = self.look(sample, self.watch.bar(time, prints), self.lock.aim(time, expected, self.confirmed))
+        self.lock.note(time, expected, seen)
         seen = seen._replace(faults=self.watch.judge(seen, prints >= 0))
         track = self.filter.take(measured_points(seen), seen.covariance)
         self.confirmed[Prediction.of(seen, self.about).ok] = time
@@ -126,7 +127,7 @@ class Tracker:
     def look(self, sample: Sample, barred: np.ndarray, aim: np.ndarray) -> Measurement:
         """Measure at the aim, and again with a search for any keypoint that has slipped from it."""
         seen = self.model.measure([sample], barred, aim).row(0)
-        if not self.model.aimable or not (lost := slipped(aim, seen, self.about)).any():
+        if not self.model.aimable or not (lost := self.lock.slipped(aim, seen)).any():
             return seen
         return self.look(sample, barred, np.where(lost[:, None], np.nan, aim))
 

@@ -94,9 +94,14 @@ class Watch:
         self.moved = displaced | (opposed & ~agreeing.any(1))
 
 
+def mismatch(misfit: np.ndarray) -> np.ndarray:
+    """Put sums of squared misses, in sigmas, on the scale of a run's limit on disagreement."""
+    return np.asarray(np.log1p(misfit / 3))
+
+
 def disagreement(quadrics: np.ndarray) -> np.ndarray:
     """Return how badly planes meet, as `health.compare` does, from the sums (..., K, 4, 4) of their outer products."""
     normal, pull = quadrics[..., :3, :3], quadrics[..., :3, 3:]
     ridge = (1e-12 * np.linalg.trace(normal) + 1e-30)[..., None, None] * np.eye(3)
     misfit = quadrics[..., 3, 3] - (pull.mT @ np.linalg.solve(normal + ridge, pull))[..., 0, 0]
-    return np.asarray(np.sort(np.log1p(misfit.clip(0) / 3), -1)[..., quadrics.shape[-3] // 2 :].mean(-1))
+    return np.asarray(np.sort(mismatch(misfit.clip(0)), -1)[..., quadrics.shape[-3] // 2 :].mean(-1))
