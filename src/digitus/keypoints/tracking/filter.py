@@ -31,10 +31,11 @@ class FilterConfig:
     needless_doubt: float = 0.5  # the chance that a measurement which is not ok is in fact as good as one that is
     longest_gap: float = 1.0  # in seconds without a measurement, after which a point is lost
     surprise: float = 2.0  # sigma is widened until the measurement lies within this many
-    smoothed_surprise: float = 1.3  # less, since smoothing blurs a jump into the samples before it
 
 
 FILTER = FilterConfig()
+# Smoothing has no lag to keep down by quick switches. It blurs a jump into the samples before it, so it widens sooner.
+SMOOTHING = replace(FILTER, switches=2.0, surprise=1.3)
 
 
 class State(NamedTuple):
@@ -165,7 +166,7 @@ def smooth(
 
     def states(direction: int, with_own_sample: bool) -> Iterator[State]:
         kalman, steps = (
-            Filter(points.shape[1], spread, max_sigma),
+            Filter(points.shape[1], spread, max_sigma, SMOOTHING),
             np.abs(np.diff(times[::direction], prepend=times[::direction][0])),
         )
         for seconds, some, uncertainty in zip(steps, points[::direction], covariance[::direction], strict=True):
@@ -174,7 +175,7 @@ def smooth(
             kalman.correct(some, uncertainty)
             yield before or kalman.state()
 
-    reader = Filter(points.shape[1], spread, max_sigma, replace(FILTER, surprise=FILTER.smoothed_surprise))
+    reader = Filter(points.shape[1], spread, max_sigma, SMOOTHING)
     later = list(states(-1, with_own_sample=False))
     tracks = [
         reader.track(joined(past, later.pop()), some, uncertainty)

@@ -110,6 +110,7 @@ class Builder:
         graph = helper.make_graph(nodes[::-1], scope, [], results, constants)
         known = outside.union(*(node.output for node in nodes))
         for node in graph.node:
+            node.name = node.output[0]  # onnxruntime 1.21 fuses nodes without names into ones whose names clash
             node.input[:] = [own.get(name, name) for name in node.input]
             if node.op_type == "If":
                 values, like = self.choices[name := node.output[0]]
