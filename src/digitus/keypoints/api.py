@@ -23,11 +23,10 @@ from digitus.keypoints.tracking.recordings import smoothed
 from digitus.keypoints.training import session, transfer
 from digitus.keypoints.training.loop import fit
 from digitus.keypoints.training.preparation import (
-    calibrate,
     calibrate_video,
     choose_labels,
     decode,
-    stabilise,
+    find_cameras,
     synchronise,
 )
 from digitus.keypoints.training.state import TrainingState, initialise
@@ -76,8 +75,7 @@ def train(
             in_step, with_views, calibration = calibrate_video(dataset, settings, clock, known, earlier)
             samples = decode(in_step, with_views, clock, earlier)
             samples = synchronise(samples, settings)
-            samples = stabilise(samples, settings, clock, calibration)
-            found = calibrate(samples, settings, calibration)
+            samples, found = find_cameras(samples, settings, clock, calibration)
             return initialise(samples, found, settings, accelerator, clock, module, earlier)
 
         state = session.shared_state(begin, accelerator, dataset, folder, module)

@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 from digitus.keypoints.calibration.handover import Placement
 from digitus.keypoints.geometry.camera import Camera
 from digitus.keypoints.geometry.warps import grid, lift
+from digitus.keypoints.models.crop_layout import find_hands
 from digitus.keypoints.models.virtual_cameras import Crops, RealCameras
-from digitus.keypoints.models.voter import find_hands
 from digitus.keypoints.preprocess.view import View
 
 SEEDS, SIZE = st.integers(0, 10**6), (200, 160)

@@ -57,9 +57,14 @@ def lens_prior(size: tuple[int, int], given: Camera | None, late_s: float) -> Pr
 
 
 def first_fit(
-    bodies: Bodies, footage: Footage, placements: Placements | None, recordings: int, given: Camera | None
+    bodies: Bodies,
+    footage: Footage,
+    placements: Placements | None,
+    recordings: int,
+    given: Camera | None,
+    fixed_only: bool,
 ) -> FirstFit | None:
-    if len(footage.tracks) < LEAST_TRACKS:
+    if len(footage.tracks) < LEAST_TRACKS or (fixed_only and placements is None):
         return None
     late_s, of = guess_delay(bodies, footage), np.zeros(recordings, int) if placements is None else placements.of
     counts = np.bincount(of[footage.tracks.recording], minlength=of.max() + 1)
@@ -105,7 +110,7 @@ def first_fit(
         return [start(guess) for guess in guesses[:3] if guess.cost < guesses[0].cost + CLOSE_COST]
 
     # The likeliest come first. A still background speaks for a fixed camera, and a moving one for neither kind.
-    searches = [(False, True)] if placements is None else [(False,), (True,)]
+    searches = [(False, True)] if placements is None else [(False,)] if fixed_only else [(False,), (True,)]
     trials: list[Trial] = []
     for kinds in (None, *searches):
         views = known_views() if kinds is None else searched_views(*kinds)

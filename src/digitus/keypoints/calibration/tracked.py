@@ -52,12 +52,12 @@ def in_metres(dataset: Dataset, label_unit: str) -> Dataset:
 
 
 def calibrate_recordings(
-    dataset: Dataset, known: Mapping[str, Camera] | None = None, effort: float = 1.0
+    dataset: Dataset, known: Mapping[str, Camera] | None = None, effort: float = 1.0, fixed_only: bool = False
 ) -> Calibration:
     """Find the cameras of `dataset.recordings`, whose logs are `in_metres`, and the robot's joint offsets.
 
     `known` has lenses or whole cameras by name, beside those that the data states. `effort` scales the frames that are
-    tracked and the tracks that are adjusted.
+    tracked and the tracks that are adjusted. With `fixed_only`, a camera needs a still background to be found.
     """
     if (bodies := bodies_of(dataset)) is None:
         advice = "Nothing moves in a log of joint angles or of poses. Record the robot as it moves."
@@ -65,7 +65,7 @@ def calibrate_recordings(
     known = {name: on_body(name, camera, bodies) for name, camera in (dataset.intrinsics | dict(known or {})).items()}
     with ThreadPoolExecutor(min(THREADS, os.process_cpu_count() or 1)) as pool, threadpool_limits(1, "blas"):
         footage = film(dataset.recordings, dataset.cameras, bodies, effort, pool)
-        return solve(dataset.recordings, dataset.cameras, bodies, footage, known, effort, pool)
+        return solve(dataset.recordings, dataset.cameras, bodies, footage, known, effort, pool, fixed_only)
 
 
 def streams_of(recordings: Sequence[Recording], camera: str) -> dict[int, Stream]:
@@ -101,6 +101,7 @@ def solve(
     known: Mapping[str, Camera],
     effort: float,
     pool: Executor,
+    fixed_only: bool,
 ) -> Calibration:
     known = {name: at_size(name, known[name], footage[name].size) if name in footage else known[name] for name in known}
 
@@ -108,7 +109,7 @@ def solve(
         steady = footage[name].steady > STEADY
         placements = find_placements(streams_of(recordings, name), len(recordings)) if steady else None
         some = footage[name]._replace(tracks=footage[name].tracks[: round(TRACKS * max(effort, 0.25))])
-        return first_fit(bodies, some, placements, len(recordings), known.get(name))
+        return first_fit(bodies, some, placements, len(recordings), known.get(name), fixed_only)
 
     fits = {name: fit for name, fit in zip(footage, pool.map(guess, footage), strict=True) if fit is not None}
     joints = len(bodies.inner)

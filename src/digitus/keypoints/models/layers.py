@@ -1,11 +1,14 @@
 """Small parts that the networks share."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from digitus.keypoints.geometry.warps import cells
 
 
 class Block(nn.Sequential):
@@ -65,6 +68,18 @@ class Head(nn.Linear):
     def reset_parameters(self) -> None:
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
+
+
+def blob_loss(log_heat: Tensor, spots: Tensor, sigma: float) -> Tensor:
+    """Return the cross-entropy (...) of square heatmaps (..., cells²) against a blob at each spot (..., 2) in them.
+
+    The maps span [-1, 1]², and `sigma` is in cells.
+    """
+    count = math.isqrt(log_heat.shape[-1])
+    away = (spots[..., None] - cells(count, spots.device)) * (count / 2 / sigma)
+    across, down = (-0.5 * away.square()).clamp(min=-15).softmax(-1).unbind(-2)
+    blob = (down[..., :, None] * across[..., None, :]).flatten(-2)
+    return -(blob * log_heat).sum(-1) * (spots.abs() < 1).all(-1)
 
 
 def full_precision(like: Tensor) -> AbstractContextManager[object]:

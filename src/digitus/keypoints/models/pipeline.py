@@ -20,7 +20,8 @@ from digitus.keypoints.models.rig import Rig
 from digitus.keypoints.models.transforms import Transforms
 from digitus.keypoints.models.triangulator import Architecture, Triangulator
 from digitus.keypoints.models.trunks import backbone
-from digitus.keypoints.models.voter import Voter, VoterArchitecture
+from digitus.keypoints.models.voter import Voter
+from digitus.keypoints.models.voting import VoterArchitecture
 from digitus.keypoints.preprocess.preprocessor import Preprocessor
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.stabilisation import Stabiliser

@@ -15,9 +15,9 @@ from torch.nn import functional as F
 
 from digitus.keypoints.geometry.sampling import sample
 from digitus.keypoints.geometry.triangulation import distances, triangulate
-from digitus.keypoints.geometry.warps import cells, grid, lift, project, ray_planes, unimodular
+from digitus.keypoints.geometry.warps import grid, lift, project, ray_planes, unimodular
 from digitus.keypoints.models.health import OutOfDistribution
-from digitus.keypoints.models.layers import Head, conv, full_precision
+from digitus.keypoints.models.layers import Head, blob_loss, conv, full_precision
 from digitus.keypoints.models.network import (
     Aim,
     Evidence,
@@ -48,6 +48,7 @@ from digitus.keypoints.models.trunks import TrunkConfig, build_trunk
 SUMMARY = 16  # channels of the coarsest map that the direct guess reads
 PATCH_SIDE, PATCH_FEATURES = 32, 96
 PATCH_REACH = 0.25  # of a patch's radius, for an output of 1
+BLOB = 0.5  # in cells, the sigma of the heatmap that is taught about a keypoint
 TYPICAL_ERROR = 0.02  # in units of the labels' spread
 
 type Chosen = Tensor | slice  # some of the keypoints
@@ -163,13 +164,6 @@ class HeatmapNetwork(nn.Module):
         """Guess the keypoints straight from the views that are `present` (B, V)."""
         guess = self.guess(F.silu(self.gist((seen.summary * present[..., None]).flatten(1)))).unflatten(1, (-1, 4))
         return Points(guess[..., :3], bounded(guess[..., 3:] - 1))
-
-    def heat_loss(self, log_heat: Tensor, spots: Tensor) -> Tensor:
-        """Return the cross-entropy (B, V, K) against a small blob at each spot that is in the picture."""
-        away = (spots[..., None] - cells(self.cells, spots.device)) * (self.cells / 2)
-        across, down = (-2 * away.square()).clamp(min=-15).softmax(-1).unbind(-2)
-        blob = (down[..., :, None] * across[..., None, :]).flatten(-2)
-        return -(blob * log_heat).sum(-1) * (spots.abs() < 1).all(-1)
 
     def novelty(self, seen: Detections) -> Tensor | None:
         return None if self.ood is None else self.ood(seen.features)
@@ -400,7 +394,7 @@ class Triangulator(Network):
             observations, guess = self.observations(seen), self.heatmaps.regress(seen, kept)
             points = self.fusion(observations, guess, seen.features, kept, kept & counted)
             spots = undo(seen.jitter, project(self.rig.projections.detach(), labels[:, None]))
-            of_views = self.heatmaps.heat_loss(seen.log_heat, spots) + observation_loss(observations, labels)
+            of_views = blob_loss(seen.log_heat, spots, BLOB) + observation_loss(observations, labels)
             of_points = 0.2 * laplace(guess.mean - labels, guess.log_sigma) + 2 * penalty(points.mean - labels, kind)
             if not self.refines:
                 return Losses(mean(of_views, of_points + sigma_loss(points, labels), ALL), points.mean)

@@ -114,34 +114,56 @@ class Folded(nn.Conv2d):
         return F.conv2d(images, self.weight * self.gain, self.bias, self.stride, self.padding)
 
     @torch.no_grad()
-    def take(self, weights: dict[str, Tensor], name: str) -> None:
-        norm = name.replace("conv", "bn").replace("downsample", "downsample.1")
-        mean, variance, scale, shift = (weights[f"{norm}.{part}"] for part in NORM_PARTS)
-        kernel = weights[f"{name.replace('downsample', 'downsample.0')}.weight"]
-        weight, self.bias = nn.utils.fuse_conv_bn_weights(kernel, None, mean, variance, 1e-5, scale, shift)
+    def take(self, weight: Tensor, bias: Tensor) -> None:
         self.gain.copy_(weight.square().mean((1, 2, 3)).sqrt().mean() / FOLDED_SIZE)
         self.weight.copy_(weight / self.gain)
+        self.bias = nn.Parameter(bias)
+
+
+def folded(weights: dict[str, Tensor], convolution: str, norm: str) -> tuple[Tensor, Tensor]:
+    """Return the weight and bias that do the work of a convolution and its batch norm."""
+    mean, variance, scale, shift = (weights[f"{norm}.{part}"] for part in NORM_PARTS)
+    weight, bias = nn.utils.fuse_conv_bn_weights(
+        weights[f"{convolution}.weight"], None, mean, variance, 1e-5, scale, shift
+    )
+    return weight.detach(), bias.detach()
 
 
 class BasicBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    """A ResNet's block, pruned to a share of the channels between its two convolutions."""
+
+    def __init__(self, inputs: int, outputs: int, share: float) -> None:
         super().__init__()
-        stride = outputs // inputs
-        self.conv1, self.conv2 = Folded(inputs, outputs, 3, stride), Folded(outputs, outputs, 3)
+        stride, inner = outputs // inputs, round(share * outputs)
+        self.conv1, self.conv2 = Folded(inputs, inner, 3, stride), Folded(inner, outputs, 3)
         self.downsample = Folded(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
 
     def forward(self, images: Tensor) -> Tensor:
         return (self.conv2(self.conv1(images).relu_()) + self.downsample(images)).relu_()
 
+    def take(self, weights: dict[str, Tensor], name: str) -> None:
+        """Keep the channels that move the block's output most. The mean of each other one joins the bias."""
+        (first, bias), (second, shift) = (folded(weights, f"{name}.conv{n}", f"{name}.bn{n}") for n in (1, 2))
+        normal = torch.special.ndtri((torch.arange(64) + 0.5) / 64)[:, None]  # what a batch norm scales and shifts
+        deviation, mean = torch.std_mean(
+            (weights[f"{name}.bn1.weight"] * normal + weights[f"{name}.bn1.bias"]).relu(), 0
+        )
+        order = (deviation * second.square().sum((0, 2, 3)).sqrt()).argsort(descending=True, stable=True)
+        kept, dropped = order.tensor_split([self.conv1.out_channels])
+        self.conv1.take(first[kept], bias[kept])
+        self.conv2.take(second[:, kept], shift + second[:, dropped].sum((2, 3)) @ mean[dropped])
+        if isinstance(self.downsample, Folded):
+            self.downsample.take(*folded(weights, f"{name}.downsample.0", f"{name}.downsample.1"))
+
 
 class FrozenStem(nn.Module):
     """A ResNet-18's first two stages. Only the second learns, and depth joins the colour's features before it."""
 
-    def __init__(self, depth: bool) -> None:
+    def __init__(self, depth: bool, first: float, second: float) -> None:
         super().__init__()
         self.conv1 = Folded(3, 64, 7, 2)
-        self.layer1 = nn.Sequential(BasicBlock(64, 64), BasicBlock(64, 64))
-        self.layer2 = nn.Sequential(BasicBlock(64, 128), BasicBlock(128, 128))
+        self.layer1 = nn.Sequential(BasicBlock(64, 64, first), BasicBlock(64, 64, first))
+        self.layer2 = nn.Sequential(BasicBlock(64, 128, second), BasicBlock(128, 128, second))
         self.depth = nn.Conv2d(1, 64, 4, 4, bias=False) if depth else None
 
     def forward(self, images: Tensor) -> Tensor:
@@ -149,14 +171,17 @@ class FrozenStem(nn.Module):
         return self.layer2(features if self.depth is None else features + self.depth(images[:, 3:]))
 
 
-def frozen_resnet(depth: bool, pretrained: bool) -> Trunk:
-    """Build a ResNet-18 up to the first block of its third stage. Importing timm would cost a short run seconds."""
-    stem, deep = FrozenStem(depth), BasicBlock(128, 256)
+def frozen_resnet(depth: bool, shares: tuple[float, float, float], pretrained: bool) -> Trunk:
+    """Build a ResNet-18 up to the first block of its third stage. Importing timm would cost a short run seconds.
+
+    `shares` are those of each stage's inner channels that are kept.
+    """
+    stem, deep = FrozenStem(depth, *shares[:2]), BasicBlock(128, 256, shares[2])
     if pretrained:
-        weights = resnet_weights()
-        for name, layer in (*stem.named_modules(), *deep.named_modules(prefix="layer3.0")):
-            if isinstance(layer, Folded):
-                layer.take(weights, name)
+        stem.conv1.take(*folded(weights := resnet_weights(), "conv1", "bn1"))
+        for name, block in (*stem.named_modules(), ("layer3.0", deep)):
+            if isinstance(block, BasicBlock):
+                block.take(weights, name)
     nn.ModuleList([stem.conv1, stem.layer1]).requires_grad_(False)
     return Trunk(stem, deep, 128, 256)
 

@@ -34,7 +34,21 @@ SIZES = {  # by the fewest samples at which each is worth its cost
     9_000: USUAL,
     110_000: Size(112, (32, 64, 128), (32, 64)),
 }
-VOTER_SIDES = {0: 64, 6_000: 80, 25_000: 96, 120_000: 112}  # by the fewest crops at which each is worth its cost
+
+
+@dataclass(frozen=True)
+class VoterSize:
+    side: int
+    widths: tuple[float, float, float]  # the share of each of the ResNet's stages that pruning leaves
+
+
+USUAL_VOTER = VoterSize(96, (0.5, 0.5, 0.5))
+VOTER_SIZES = {  # by the fewest crops at which each is worth its cost
+    0: VoterSize(64, (0.5, 0.25, 0.25)),
+    4_000: VoterSize(80, (0.5, 0.25, 0.25)),
+    20_000: USUAL_VOTER,
+    120_000: VoterSize(112, (1, 1, 1)),
+}
 
 
 @dataclass(frozen=True)
@@ -48,8 +62,8 @@ class ComputeBudget:
         return SIZES[max(least for least in SIZES if least <= self.samples)] if self.timed else USUAL
 
     @property
-    def voter_side(self) -> int:
-        return VOTER_SIDES[max(least for least in VOTER_SIDES if least <= self.crops)] if self.timed else USUAL.side
+    def voter_size(self) -> VoterSize:
+        return VOTER_SIZES[max(least for least in VOTER_SIZES if least <= self.crops)] if self.timed else USUAL_VOTER
 
     @property
     def lr_scale(self) -> float:

@@ -12,6 +12,9 @@ from digitus.errors import InputError
 from digitus.keypoints.calibration.handover import Placement
 from digitus.keypoints.calibration.self_calibration import FoundCameras
 from digitus.keypoints.geometry.metrics import MILLIMETRES
+from digitus.keypoints.geometry.warps import box
+from digitus.keypoints.io.dataset import find_name
+from digitus.keypoints.models.crop_layout import lay_out, mingling_fingers
 from digitus.keypoints.models.health import PictureChecks
 from digitus.keypoints.models.lifter import Lifter
 from digitus.keypoints.models.pipeline import AUTO, GEOMETRIC, LIFTER, TRIANGULATOR, VOTER, ModelConfig, Pipeline
@@ -21,17 +24,19 @@ from digitus.keypoints.models.transforms import Transforms, recolour
 from digitus.keypoints.models.triangulator import Architecture
 from digitus.keypoints.models.trunks import small_trunk
 from digitus.keypoints.models.virtual_cameras import RealCameras
-from digitus.keypoints.models.voter import Voter, VoterArchitecture, lay_out
+from digitus.keypoints.models.voter import Voter
+from digitus.keypoints.models.voting import VoterArchitecture
 from digitus.keypoints.preprocess.samples import Samples
 from digitus.keypoints.preprocess.splits import distinct_poses, spread_out
 from digitus.keypoints.preprocess.stabilisation import camera_motion
+from digitus.keypoints.preprocess.view import View
 from digitus.keypoints.training import transfer
 from digitus.keypoints.training.budget import USUAL_CROPS, ComputeBudget
 from digitus.keypoints.training.landmarks import choose_links
 from digitus.keypoints.training.plan import MANY_VIEWS, choose_transforms
-from digitus.keypoints.training.preparation import asked_windows
 from digitus.keypoints.training.settings import Settings
 
+LAID_OUT = 2048  # samples, to whose labels a voter's crops are fitted
 HEALTH_FRAMES = 384  # from which the health checks learn what is usual
 
 log = logging.getLogger(__name__)
@@ -50,6 +55,8 @@ class DesignConfig:
     resnet_gain: int = 32  # of that side, since its features were learned on larger pictures
     resnet_samples: float = 2500  # that a ResNet must get through to repay its cost
     resnet_cost: float = 6  # of a sample, over that of the usual model
+    lone_crop_gain: int = 16  # of a voter's side, where one crop must show both the workspace and the detail
+    looks: int = 2  # of a voter at a hand. The second rescues a first that was aimed far off
     voter_trunk: tuple[int, int, int] = 32, 64, 128  # channels, where there are no pretrained weights
 
 
@@ -71,7 +78,7 @@ def build_pipeline(
     config = for_samples(ModelConfig((), views, (), False, transforms, settings.model), samples)
     build = partial(Pipeline, module=module, rig=rig, stabiliser=samples.stabiliser, picture_checks=checks)
     torch.default_generator.manual_seed(settings.seed)
-    if wants_voter(found, rig, settings):
+    if wants_voter(samples, found, rig, settings):
         pipeline = design_voter(config, build, samples, found, rig, settings, budget)
     elif settings.model in GEOMETRIC:
         without_background = bool(checks.without_background.any())
@@ -118,6 +125,22 @@ def for_samples(config: ModelConfig, samples: Samples) -> ModelConfig:
     )
 
 
+def asked_windows(views: tuple[View, ...], settings: Settings) -> list[Tensor | None]:
+    """Return the window that the settings give each view, or None where it is to be found."""
+    crops = settings.crop if isinstance(settings.crop, dict) else {}
+    boxes = {find_name(name, [view.name for view in views], "--crop"): crop for name, crop in crops.items()}
+    windows: list[Tensor | None] = []
+    for place, view in enumerate(views):
+        (height, width), side = view.raw_shape, settings.center_crop
+        centred = ((width - side) // 2, (height - side) // 2, side, side) if side else None
+        if crop := boxes.get(place) or centred or ((0, 0, width, height) if settings.crop == "whole" else None):
+            corner, extent = torch.tensor(crop).view(2, 2)
+            if (corner < 0).any() or (corner + extent > torch.tensor([width, height])).any():
+                raise InputError(f"The crop {crop} does not fit camera {view.name!r}, which is {width}×{height}.")
+        windows.append(box((corner + extent / 2) / view.shrink - 0.5, extent / 2 / view.shrink) if crop else None)
+    return windows
+
+
 def network_input(model: str, transforms: Transforms) -> Callable[[Tensor], Tensor]:
     """Return what turns pixels (..., 4) into the values that a kind of model reads."""
     encode = Tensor.sqrt if model in (*GEOMETRIC, LIFTER) else to_distance
@@ -135,13 +158,18 @@ def real_cameras(samples: Samples, found: FoundCameras) -> RealCameras:
     return cameras
 
 
-def wants_voter(found: FoundCameras, rig: Rig, settings: Settings) -> bool:
-    """It is the model for a robot's recordings whose cameras were calibrated, unless the user chose the crops."""
-    own_crops = settings.crop != "auto" or settings.center_crop or settings.flip
-    if settings.model == VOTER and (own_crops or not rig.found.any()):
-        cause = "chooses its own crops" if own_crops else "needs a fixed camera, and none was found"
+def suits_voter(samples: Samples, settings: Settings) -> bool:
+    """Tell whether the model is to be the voter, if there are calibrated cameras for it."""
+    if settings.model != AUTO:
+        return settings.model == VOTER
+    return not (settings.own_crops or mingling_fingers(spread_out(samples.labels[: samples.training], LAID_OUT)))
+
+
+def wants_voter(samples: Samples, found: FoundCameras, rig: Rig, settings: Settings) -> bool:
+    if settings.model == VOTER and (settings.own_crops or not rig.found.any()):
+        cause = "chooses its own crops" if settings.own_crops else "needs a fixed camera, and none was found"
         raise InputError(f"--model voter {cause}. Give --model triangulator.")
-    return settings.model == VOTER or (settings.model == AUTO and any(found.placements) and not own_crops)
+    return settings.model == VOTER or (any(found.placements) and suits_voter(samples, settings))
 
 
 def design_voter(
@@ -154,13 +182,17 @@ def design_voter(
     budget: ComputeBudget,
 ) -> Pipeline:
     """Place the voter's cameras and crops, build it, and say what was chosen."""
-    cameras, some = real_cameras(samples, found), spread_out(torch.arange(samples.training), 2048)
-    side, depth = settings.resize or budget.voter_side, bool(rig.depth_rows.any())
+    cameras, some = real_cameras(samples, found), spread_out(torch.arange(samples.training), LAID_OUT)
+    size, depth = budget.voter_size, bool(rig.depth_rows.any())
+    side = settings.resize or size.side
     layout = lay_out(cameras, rig.found, samples.labels[some], samples.motion[some], side, depth)
+    if not (layout.hands or settings.resize):
+        side += DESIGN.lone_crop_gain
     # A close crop must allow for the wide one's error. A wide one is disturbed only against overfitting.
     strength = min((1 if layout.hands else 0.5) * max(budget.crops / USUAL_CROPS, 1) ** 0.25, DESIGN.strong)
     config = replace(config, model=VOTER, transforms=replace(config.transforms, side=side, strength=strength))
-    architecture = VoterArchitecture(None, layout.hands, cameras.rotations.shape[1], depth, choose_links(samples))
+    placements, links = cameras.rotations.shape[1], choose_links(samples)
+    architecture = VoterArchitecture(None, layout.hands, placements, depth, links, size.widths, DESIGN.looks)
     pipeline = (
         None if settings.pretrained is False else if_pretrained(replace(config, voter=architecture), build, settings)
     )

@@ -25,7 +25,7 @@ def make_optimizer(network: Network, plan: Plan) -> torch.optim.Optimizer:
     ]
     match plan.optimizer:
         case "muon":
-            return Muon(groups, plan.momentum)
+            return Muon(groups, plan.momentum, plan.whitening)
         case "adam":
             return torch.optim.Adam(groups, betas=(plan.momentum, 0.999), fused=True)
         case "adamw":

@@ -40,6 +40,7 @@ class Plan:
     checked: int | None = None  # held-out samples that each check but the last scores, if not all
     camera_lr: float = CAMERA_RATE
     camera_warmup: int = 1  # steps over which the cameras begin to learn
+    whitening: bool = False  # of Muon's steps
 
 
 def make_plan(
@@ -79,6 +80,7 @@ def make_plan(
         VOTER_CHECKED if config.voter and settings.minutes else None,
         camera_lr(calibration, config.views),
         1 if config.voter or carried else CAMERA_WARMUP,
+        config.voter is not None,
     )
 
 

@@ -1,5 +1,5 @@
-"""The stages before training, in order: `choose_labels`, `calibrate_video`, `decode`, `synchronise`, `stabilise` and
-`calibrate`.
+"""The stages before training, in order: `choose_labels`, `calibrate_video`, `decode`, `synchronise` and
+`find_cameras`, which is `stabilise` and `calibrate`.
 
 Each takes what the one before gives, and may be left out or called alone. A clock thins the samples to fit its budget.
 """
@@ -15,12 +15,12 @@ from torch import Tensor
 
 from digitus import progress
 from digitus.errors import InputError
+from digitus.keypoints.calibration.from_positions import calibrate_from_positions
 from digitus.keypoints.calibration.handover import Session, for_stabilised, in_step, placements_of, sessions_of
 from digitus.keypoints.calibration.result import Calibration, Estimate
 from digitus.keypoints.calibration.self_calibration import FoundCameras, likeness_of, self_calibrate
 from digitus.keypoints.calibration.tracked import calibrate_recordings, can_track, in_metres
 from digitus.keypoints.geometry.camera import Camera
-from digitus.keypoints.geometry.warps import box
 from digitus.keypoints.io.dataset import Dataset, find_name
 from digitus.keypoints.io.keypoints import choose_keypoints
 from digitus.keypoints.models.pipeline import GEOMETRIC, Pipeline
@@ -38,6 +38,7 @@ from digitus.keypoints.preprocess.view import View, measure_view
 from digitus.keypoints.runs.folder import Run
 from digitus.keypoints.training import transfer
 from digitus.keypoints.training.clock import UNTIMED, Clock
+from digitus.keypoints.training.design import asked_windows, suits_voter
 from digitus.keypoints.training.settings import Settings
 
 DECODING_SHARE = 1 / 7  # of the time that is left; past it, more steps are worth more than more frames
@@ -76,10 +77,11 @@ def calibrate_video(
         given = tuple(Estimate(name, camera) for name, camera in (known or {}).items() if camera.has_pose)
         return dataset, settings, Calibration(given) if given else None
     progress.report("Calibrating", 0)
-    effort = float(np.clip(clock.budget / FULL_EFFORT_SECONDS, *EFFORTS))
     before = transfer.calibrated_cameras(earlier) if earlier else {}
     before = {name: camera for name, camera in before.items() if name in dataset.cameras and name not in (known or {})}
-    calibration = calibrate_recordings(in_metres(dataset, settings.label_unit), before | dict(known or {}), effort)
+    calibration = calibrate_recordings(
+        in_metres(dataset, settings.label_unit), before | dict(known or {}), effort_for(clock)
+    )
     calibration = transfer.with_moves_told(calibration, before)
     progress.report("Calibrating", 1)
     if settings.delay is not None:
@@ -99,6 +101,10 @@ def calibrate_video(
             )
         settings = settings.model_copy(update={"views": tuple(name for name in dataset.cameras if name not in carried)})
     return in_step(dataset, calibration), settings, calibration
+
+
+def effort_for(clock: Clock) -> float:
+    return float(np.clip(clock.budget / FULL_EFFORT_SECONDS, *EFFORTS))
 
 
 def decode(dataset: Dataset, settings: Settings, clock: Clock = UNTIMED, earlier: Run | None = None) -> Samples:
@@ -211,6 +217,21 @@ def calibrate(samples: Samples, settings: Settings, calibration: Calibration | N
     return replace(found, placements=placements, calibration=calibration)
 
 
+def find_cameras(
+    samples: Samples, settings: Settings, clock: Clock = UNTIMED, calibration: Calibration | None = None
+) -> tuple[Samples, FoundCameras]:
+    """Stabilise and calibrate. If likeness determines no camera, as on a gripper, try again by tracking corners."""
+    steadied = stabilise(samples, settings, clock, calibration)
+    found, views = calibrate(steadied, settings, calibration), samples.preprocessor.views
+    settled = calibration or found.framing or any(found.is_determined(*one) for one in enumerate(v.name for v in views))
+    if settled or not suits_voter(samples, settings):
+        return steadied, found
+    if (rough := calibrate_from_positions(samples, settings.label_unit, effort_for(clock))) is None:
+        return steadied, found
+    steadied = stabilise(samples, settings, clock, rough)
+    return steadied, calibrate(steadied, settings, rough)
+
+
 def warn_of_thinning(work: str, wanted: int, kept: int) -> None:
     log.warning(
         f"{work} all {wanted} samples would take too much of the time, so they are thinned to {kept}, "
@@ -238,22 +259,6 @@ def measure_views(dataset: Dataset, rows: np.ndarray, settings: Settings, shrink
     if not views:
         raise InputError(f"--inputs is {settings.inputs}, and no camera that is used has it. Give --inputs both.")
     return views
-
-
-def asked_windows(views: tuple[View, ...], settings: Settings) -> list[Tensor | None]:
-    """Return the window that the settings give each view, or None where it is to be found."""
-    crops = settings.crop if isinstance(settings.crop, dict) else {}
-    boxes = {find_name(name, [view.name for view in views], "--crop"): crop for name, crop in crops.items()}
-    windows: list[Tensor | None] = []
-    for place, view in enumerate(views):
-        (height, width), side = view.raw_shape, settings.center_crop
-        centred = ((width - side) // 2, (height - side) // 2, side, side) if side else None
-        if crop := boxes.get(place) or centred or ((0, 0, width, height) if settings.crop == "whole" else None):
-            corner, extent = torch.tensor(crop).view(2, 2)
-            if (corner < 0).any() or (corner + extent > torch.tensor([width, height])).any():
-                raise InputError(f"The crop {crop} does not fit camera {view.name!r}, which is {width}×{height}.")
-        windows.append(box((corner + extent / 2) / view.shrink - 0.5, extent / 2 / view.shrink) if crop else None)
-    return windows
 
 
 def backgrounds(samples: Samples) -> tuple[Tensor, Tensor, Tensor]:

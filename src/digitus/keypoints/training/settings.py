@@ -100,6 +100,11 @@ class Settings(BaseModel):
     mixed_precision: bool = Field(True, description="Use it where the hardware has it.")
     tensorboard: bool = Field(False, description="Write the history for TensorBoard too.")
 
+    @property
+    def own_crops(self) -> bool:
+        """Whether the user chose what the network sees of a picture."""
+        return self.crop != "auto" or bool(self.center_crop) or self.flip
+
     @field_validator(
         "recipe",
         "label_unit",
