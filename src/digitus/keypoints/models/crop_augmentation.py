@@ -33,7 +33,7 @@ def disturbed_crops(frames: Frames, targets: Tensor, radius: Tensor, close: Tens
         shift = torch.where(astray, AUGMENTATION.stray_shift, strength * AUGMENTATION.shift)
         ahead = unit(ahead + shift * radius * noise(ahead)) * distance * zoom
         in_camera = frames.rotation @ ahead[..., None]
-        roll = strength * torch.where(close[:, None], *reversed(AUGMENTATION.rolls)) * noise(radius)
+        roll = strength * torch.where(~close[:, None], *AUGMENTATION.rolls) * noise(radius)
     return Crops.at(frames, (frames.position + (frames.rotation.mT @ in_camera)[..., 0])[:, None], radius, roll)
 
 

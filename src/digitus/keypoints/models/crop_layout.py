@@ -43,7 +43,7 @@ def lay_out(cameras: RealCameras, found: Tensor, labels: Tensor, motion: Tensor,
         seen = ((labels - frames.position[:, None]) @ frames.rotation.mT)[labels[..., 0].isfinite()].detach()
         lens, distance = cameras.lenses[view], seen.norm(dim=-1).median()
         edges = (torch.tensor([[0.0], [1.0]]) * cameras.sizes[view] - lens[:2, 2]) / lens.diagonal()[:2]
-        edges = (edges / (1 + cameras.distortions[view, 0] * edges.square()).clamp(0.7, 1)).aminmax(dim=0)
+        edges = (edges / (1 + cameras.distortions[view, 0] * edges.square()).clamp(0.7, 1)).sort(0).values
         flat = (seen[:, :2] / seen[:, 2:].clamp(min=1e-3)).clamp(*edges)
         low, high = flat.quantile(torch.tensor([0.005, 0.995]), 0)
         least[view] = LAYOUT.least_pixels * side / 2 * distance / lens.diagonal()[:2].abs().mean()

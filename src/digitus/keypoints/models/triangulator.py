@@ -165,6 +165,9 @@ class HeatmapNetwork(nn.Module):
         guess = self.guess(F.silu(self.gist((seen.summary * present[..., None]).flatten(1)))).unflatten(1, (-1, 4))
         return Points(guess[..., :3], bounded(guess[..., 3:] - 1))
 
+    def heat_loss(self, log_heat: Tensor, spots: Tensor) -> Tensor:
+        return blob_loss(log_heat, spots, BLOB)
+
     def novelty(self, seen: Detections) -> Tensor | None:
         return None if self.ood is None else self.ood(seen.features)
 
@@ -394,7 +397,7 @@ class Triangulator(Network):
             observations, guess = self.observations(seen), self.heatmaps.regress(seen, kept)
             points = self.fusion(observations, guess, seen.features, kept, kept & counted)
             spots = undo(seen.jitter, project(self.rig.projections.detach(), labels[:, None]))
-            of_views = blob_loss(seen.log_heat, spots, BLOB) + observation_loss(observations, labels)
+            of_views = self.heatmaps.heat_loss(seen.log_heat, spots) + observation_loss(observations, labels)
             of_points = 0.2 * laplace(guess.mean - labels, guess.log_sigma) + 2 * penalty(points.mean - labels, kind)
             if not self.refines:
                 return Losses(mean(of_views, of_points + sigma_loss(points, labels), ALL), points.mean)
