@@ -64,7 +64,7 @@ def test_the_exported_voter_tracks_as_the_run_predicts(voter, dotted_arm, tmp_pa
 
 def test_a_run_is_carried_over_to_a_moved_camera(voter, moved_arm, truth, tmp_path, caplog, without_report):
     with caplog.at_level("INFO"):
-        new = digitus.train(moved_arm, tmp_path / "new", init=voter.folder, epochs=1)
+        new = digitus.train(moved_arm, tmp_path / "new", init=voter.folder, epochs=3)
     assert "Camera 'side' has changed since the earlier run" in caplog.text and "contradicts" not in caplog.text
     assert np.linalg.norm(new.calibration["side"].camera.position - truth.moved.position) < 0.01
     assert pixels_off(new, moved_arm, truth.moved) < 0.75 * pixels_off(voter, moved_arm, truth.moved)
